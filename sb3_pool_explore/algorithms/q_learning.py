@@ -1,0 +1,225 @@
+"""What DoubleDQN, PoolDQN and PoolQRDQN share: the fast learner, joined to SB3's training loop by its hooks."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pool_explore.algorithms.saving import SafeSaving
+from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.learning.learner import Learner, Lesson
+from sb3_pool_explore.learning.losses import Criterion
+from sb3_pool_explore.learning.replay import FrameReplayBuffer, make_room
+from sb3_pool_explore.networks.forward import ValueNetwork, compute_dtype
+
+_SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+_VALUES_PER_DRAW = 4_000_000  # several batches are drawn at once, but no more than stay in the cache
+_BATCHES_PER_DRAW = 32
+
+
+class FastQLearning(SafeSaving):
+    """Mixin for SB3's ``DQN`` and sb3-contrib's ``QRDQN``.
+
+    :param steps_per_update: Env steps, summed over all envs, per gradient step. It holds at any ``n_envs``. An
+        explicit ``gradient_steps`` wins over it.
+    :param exploration_steps: Steps over which epsilon falls. By default ``exploration_fraction`` of the first
+        ``learn``; a resumed run never stretches it.
+    :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
+    """
+
+    exploration_fraction: float
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    exploration_schedule: Schedule
+    max_grad_norm: float | None
+    _double: bool
+
+    def __init__(
+        self,
+        *args: Any,
+        steps_per_update: int | None = None,
+        exploration_steps: int | None = None,
+        precision: str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        self.steps_per_update = steps_per_update
+        self.exploration_steps = exploration_steps
+        self.precision = precision
+        self.frame_stack = 1
+        self.action_meanings: tuple[str, ...] | None = None
+        self._first_run_steps = 0
+        self._learner: Learner | None = None
+        self._owed_updates: tuple[int, int] | None = None
+        self._latest_loss: th.Tensor | None = None
+        if steps_per_update is not None:
+            kwargs = {"train_freq": 1, "gradient_steps": -1} | kwargs
+        super().__init__(*args, **kwargs)
+
+    def _networks(self) -> tuple[ValueNetwork, ValueNetwork]:
+        """The online network and the target network."""
+        raise NotImplementedError
+
+    def _criterion(self) -> Criterion:
+        raise NotImplementedError
+
+    def _lesson(self, size: int) -> Lesson | None:
+        """Examples for the next gradient steps to imitate, if any."""
+        return None
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        wrapped = SafeSaving._wrap_env(env, verbose, monitor_wrapper)
+        check_trainable(wrapped)
+        return wrapped
+
+    def _setup_model(self) -> None:
+        if self.steps_per_update is not None and self.steps_per_update < 1:
+            raise InputError(f"steps_per_update must be at least 1, not {self.steps_per_update}.")
+        compute_dtype(self.precision, self.device)
+        if self.env is not None:  # saved, so that the model describes itself when it becomes a source
+            self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
+        automatic = self.replay_buffer_class is None or self.replay_buffer_class in _SB3_BUFFERS
+        if automatic and self.replay_buffer is None and self._has_plain_images():
+            self.replay_buffer = FrameReplayBuffer(
+                self.buffer_size,
+                self.observation_space,  # type: ignore[arg-type]
+                self.action_space,
+                self.device,
+                self.n_envs,
+                **self.replay_buffer_kwargs | {"frame_stack": self.frame_stack, **self._returns()},
+            )
+        chosen = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
+        super()._setup_model()
+        # SB3 notes its own choice here, which would pass for the user's after a load and freeze n_steps and gamma.
+        self.replay_buffer_class, self.replay_buffer_kwargs = chosen
+        self._own_schedule = self.exploration_schedule
+
+    def _returns(self) -> dict[str, Any]:
+        return {} if self.replay_buffer_class is NStepReplayBuffer else {"n_steps": self.n_steps, "gamma": self.gamma}
+
+    def _has_plain_images(self) -> bool:
+        return is_image_space(self.observation_space)
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> tuple[int, BaseCallback]:
+        assert self.replay_buffer is not None
+        make_room(self.replay_buffer, int(total_timesteps))
+        resumed = not reset_num_timesteps and self.num_timesteps > 0
+        self._first_run_steps = (self._first_run_steps or self._total_timesteps) if resumed else total_timesteps
+        self._learner = None
+        total_timesteps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        self._schedule_exploration(max(total_timesteps, 1))
+        return total_timesteps, callback
+
+    def _schedule_exploration(self, total_timesteps: int) -> None:
+        """SB3's schedules see the fraction of the whole run, so the fraction is set anew to give the same steps."""
+        if self.exploration_schedule is self._own_schedule:
+            steps = self.exploration_steps
+            if steps is None:
+                steps = round(self.exploration_fraction * self._first_run_steps)
+            self.exploration_schedule = self._own_schedule = LinearSchedule(
+                self.exploration_initial_eps, self.exploration_final_eps, max(steps, 1) / total_timesteps
+            )
+        self.exploration_rate = self.exploration_schedule(1 - self.num_timesteps / total_timesteps)
+
+    @property
+    def learner(self) -> Learner:
+        if self._learner is None:
+            self._learner = Learner(
+                *self._networks(),
+                self.policy.optimizer,
+                criterion=self._criterion(),
+                double=self._double,
+                max_grad_norm=self.max_grad_norm,
+                dtype=compute_dtype(self.precision, self.device),
+            )
+        return self._learner
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions = self._choose_actions(warming_up=self.num_timesteps < learning_starts)
+        self._launch_owed_updates()
+        return actions, actions
+
+    def _choose_actions(self, warming_up: bool) -> np.ndarray:
+        actions, greedy = self._explore(1.0 if warming_up else self.exploration_rate)
+        return self._fill_greedy(actions, greedy)
+
+    def _explore(self, epsilon: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Random actions, and a mask of the envs that are to act greedily instead. Each env throws its own coin."""
+        assert isinstance(self.action_space, spaces.Discrete)
+        coins, dice = np.random.random((2, self.n_envs))
+        return (dice * self.action_space.n).astype(np.int64), coins >= epsilon
+
+    def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        if mask.any():
+            whole = self.learner.graphed or mask.all()  # a graph has one shape
+            observations = obs_as_tensor(self._last_obs if whole else take(self._last_obs, mask), self.device)
+            greedy = self.learner.act(observations).cpu().numpy()
+            actions[mask] = greedy[mask] if whole else greedy
+        return actions
+
+    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        if self.steps_per_update is not None and self.gradient_steps < 0:
+            before = self.num_timesteps - gradient_steps  # SB3 passes the number of steps that it collected
+            gradient_steps = self.num_timesteps // self.steps_per_update - before // self.steps_per_update
+        self._launch_owed_updates()
+        if gradient_steps > 0:
+            self._owed_updates = gradient_steps, batch_size
+        # In mid-run a GPU starts them once the next actions are chosen, and so learns while the envs step.
+        if not (self.learner.graphed and self.num_timesteps < self._total_timesteps):
+            self._launch_owed_updates()
+            self._log_loss()
+
+    def _launch_owed_updates(self) -> None:
+        if self._owed_updates is None:
+            return
+        assert self.replay_buffer is not None
+        (gradient_steps, batch_size), self._owed_updates = self._owed_updates, None
+        self._log_loss()
+        self._update_learning_rate(self.policy.optimizer)
+        per_draw, total = self._batches_per_draw(batch_size), 0.0
+        for done in range(0, gradient_steps, per_draw):
+            steps = min(per_draw, gradient_steps - done)
+            samples = self.replay_buffer.sample(steps * batch_size, env=self._vec_normalize_env)
+            total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps * batch_size))
+        self._latest_loss = th.as_tensor(total) / gradient_steps
+        self._n_updates += gradient_steps
+
+    def _batches_per_draw(self, batch_size: int) -> int:
+        if type(self.replay_buffer) not in (ReplayBuffer, NStepReplayBuffer, FrameReplayBuffer):
+            return 1  # a user's buffer may shape each batch
+        values = batch_size * math.prod(self.observation_space.shape or ())
+        return min(max(_VALUES_PER_DRAW // values, 1), _BATCHES_PER_DRAW)
+
+    def _log_loss(self) -> None:
+        """Reading the loss waits for the GPU, so it is left until the GPU is idle."""
+        if self._latest_loss is not None:
+            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+            self.logger.record("train/loss", self._latest_loss.item())
+            self._latest_loss = None
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        self._learner = None  # it holds the optimiser's state, which has just been replaced
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "_own_schedule"]
+
+
+def take(observations: Any, rows: Any) -> Any:
+    """Some rows of a batch of observations, which may be a dict."""
+    if isinstance(observations, dict):
+        return {key: value[rows] for key, value in observations.items()}
+    return observations[rows]

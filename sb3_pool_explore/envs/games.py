@@ -1,0 +1,57 @@
+"""Atari games by the names that people type."""
+
+import re
+from functools import cache
+
+import ale_py
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from sb3_pool_explore.errors import unknown
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+_GAME_ID = re.compile(r"(?:ale_py:)?(?:ALE[/-])?(?P<name>\w+?)(?:NoFrameskip|Deterministic)?(?:-v\d)?")
+
+
+@cache
+def game_names() -> dict[str, str]:
+    """Each game's Gymnasium name (``DemonAttack``) by its ROM's name (``demon_attack``)."""
+    return {spec.kwargs["game"]: spec.name for spec in gym.registry.values() if spec.namespace == "ALE"}
+
+
+def find_rom(text: str) -> str | None:
+    """The ROM that ``Pong``, ``pong``, ``PongNoFrameskip-v4`` or ``ALE/Pong-v5`` names, if any."""
+    match = _GAME_ID.fullmatch(text)
+    name = match["name"].replace("_", "").lower() if match else None
+    return next((rom for rom, game in game_names().items() if game.lower() == name), None)
+
+
+def require_rom(text: str) -> str:
+    """As :func:`find_rom`, but an unknown game is an error with a suggestion."""
+    rom = find_rom(text)
+    if rom is None:
+        match = _GAME_ID.fullmatch(text)
+        raise unknown("Atari game", match["name"] if match else text, game_names().values())
+    return rom
+
+
+def game_spec(env_id: str) -> EnvSpec:
+    """The registered env for an id. A bare name stands for the game without frame skip or sticky actions."""
+    rom = require_rom(env_id)
+    env_id = env_id.removeprefix("ale_py:")
+    if env_id in gym.registry:
+        return gym.spec(env_id)
+    if re.search(r"-v\d$", env_id):
+        raise unknown("env id", env_id, [spec.id for spec in gym.registry.values() if spec.kwargs.get("game") == rom])
+    newest = gym.spec(f"ALE/{game_names()[rom]}-v5")
+    plain = newest.kwargs | {"frameskip": 1, "repeat_action_probability": 0.0}
+    return EnvSpec(f"{newest.name}NoFrameskip-v4", newest.entry_point, kwargs=plain)
+
+
+@cache
+def game_actions(rom: str) -> tuple[str, ...]:
+    """The meanings of a game's minimal action set."""
+    emulator = ale_py.ALEInterface()
+    emulator.loadROM(ale_py.roms.get_rom_path(rom))
+    return tuple(action.name for action in emulator.getMinimalActionSet())

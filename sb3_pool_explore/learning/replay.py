@@ -1,0 +1,84 @@
+"""SB3's replay buffer on top of a store that keeps each frame once."""
+
+from typing import Any
+
+import numpy as np
+import psutil
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.learning.frames import NEXT_OBSERVATION, OBSERVATION, FrameStore
+
+
+class _Stacks:
+    """Stands in for one of SB3's two arrays of observations, indexed by position and env."""
+
+    def __init__(self, store: FrameStore, which: int, size: int, n_envs: int) -> None:
+        self._store, self._which = store, which
+        self.shape = (size, n_envs, *store.shape)
+
+    def __setitem__(self, position: int, stacks: np.ndarray) -> None:
+        self._store.write(self._which, position, stacks)
+
+    def __getitem__(self, index: Any) -> th.Tensor:
+        positions, envs = (grid[index] for grid in np.broadcast_arrays(*np.indices(self.shape[:2], sparse=True)))
+        return self._store.read(self._which, positions.ravel(), envs.ravel()).view(*positions.shape, *self.shape[2:])
+
+
+class FrameReplayBuffer(NStepReplayBuffer):
+    """Replay for channels-first images, at one frame a transition. Sampling and n-step returns are SB3's own.
+
+    :param frame_stack: Frames in an observation. A wrong number costs memory, never correctness.
+    """
+
+    format_version = 1
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Box,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        *,
+        frame_stack: int = 4,
+        n_steps: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        nothing = spaces.Box(0, 255, (0,), np.uint8)
+        super().__init__(buffer_size, nothing, action_space, device, n_envs, n_steps=n_steps, **kwargs)
+        self.observation_space, self.obs_shape = observation_space, observation_space.shape
+        self.format_version = self.format_version  # stored with each saved buffer
+        depth = 1 if self.obs_shape[0] % frame_stack else frame_stack
+        self.frames = FrameStore(self.buffer_size, n_envs, self.obs_shape, depth, self.device)
+        self.observations, self.next_observations = (  # type: ignore[assignment]
+            _Stacks(self.frames, which, self.buffer_size, n_envs) for which in (OBSERVATION, NEXT_OBSERVATION)
+        )
+
+    def to_torch(self, array: np.ndarray | th.Tensor, copy: bool = True) -> th.Tensor:
+        return th.as_tensor(array, device=self.device)  # every sample is a fresh copy already
+
+
+def make_room(buffer: ReplayBuffer, steps: int) -> None:
+    """Prepare for a run of ``steps`` steps, or refuse it if the replay that it fills would not fit in memory."""
+    rows = min(-(-steps // buffer.n_envs), buffer.buffer_size - buffer.size())
+    framed = isinstance(buffer, FrameReplayBuffer)
+    row_bytes = buffer.frames.row_bytes if framed else _array_bytes(vars(buffer)) // buffer.buffer_size
+    available = psutil.virtual_memory().available
+    if rows * row_bytes > available:
+        fitting = int(0.8 * available / row_bytes + buffer.size()) * buffer.n_envs
+        raise InputError(
+            f"This run would fill {rows * row_bytes / 1e9:.1f} GB of replay, but {available / 1e9:.1f} GB of memory "
+            f"is free. Pass buffer_size={fitting} or less."
+        )
+    if framed:
+        buffer.frames.device = buffer.device
+        buffer.frames.reserve(rows + 1)
+
+
+def _array_bytes(fields: dict[str, Any]) -> int:
+    nested = sum(_array_bytes(value) for value in fields.values() if isinstance(value, dict))
+    return nested + sum(value.nbytes for value in fields.values() if isinstance(value, np.ndarray))

@@ -1,0 +1,1 @@
+"""Q-networks: their fast forward pass, the dueling head, weight transfer and the Pong paper's extractor."""

@@ -1,0 +1,63 @@
+"""A dueling head that is saved as the ordinary last layer of a DQN."""
+
+from typing import Any
+
+import torch as th
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import nn
+from torch.nn import functional as F
+
+
+class DuelingHead(nn.Module):
+    """Q = V + A - mean(A) (Wang et al. 2016), with V and A read from the same hidden layer.
+
+    That is linear in the hidden layer, so the state dict holds the equal ``nn.Linear`` and loses nothing.
+    """
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = layer.weight, layer.bias
+        self.value_weight = nn.Parameter(layer.weight.detach().mean(dim=0))
+        self.value_bias = nn.Parameter(layer.bias.detach().mean(dim=0))
+
+    def folded(self) -> dict[str, th.Tensor]:
+        return {
+            "weight": self.weight - self.weight.mean(dim=0) + self.value_weight,
+            "bias": self.bias - self.bias.mean(dim=0) + self.value_bias,
+        }
+
+    def forward(self, hidden: th.Tensor) -> th.Tensor:
+        return F.linear(hidden, **self.folded())
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: tensor.detach() for name, tensor in self.folded().items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in ("weight", "bias"):
+            if prefix + name in state_dict:
+                state_dict[f"{prefix}value_{name}"] = state_dict[prefix + name].mean(dim=0)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def make_dueling(policy: DQNPolicy) -> None:
+    """Give both of the policy's networks a dueling head. Its optimiser's saved state still fits a plain DQN."""
+    for network in (policy.q_net, policy.q_net_target):
+        network.q_net[-1] = DuelingHead(network.q_net[-1])  # type: ignore[arg-type]
+    head = policy.q_net.q_net[-1]
+    policy.optimizer.param_groups[-1]["params"] += [head.value_weight, head.value_bias]
+    policy.optimizer.register_state_dict_post_hook(_set_value_stream_aside)
+    policy.optimizer.register_load_state_dict_pre_hook(_restore_value_stream)
+
+
+def _set_value_stream_aside(_: th.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """Move the state of the two extra parameters under a key that torch ignores."""
+    ids = saved["param_groups"][-1]["params"]
+    saved["value_stream"] = {index: saved["state"].pop(index) for index in ids[-2:] if index in saved["state"]}
+    del ids[-2:]
+
+
+def _restore_value_stream(_: th.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
+    *others, last = saved["param_groups"]
+    extra = [last["params"][-1] + 1, last["params"][-1] + 2]
+    groups = [*others, last | {"params": last["params"] + extra}]
+    return {"state": saved["state"] | saved.get("value_stream", {}), "param_groups": groups}

@@ -1,0 +1,118 @@
+"""SB3's Q-networks, run faster. The parameters stay as SB3 made them: precision and layout change per pass."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
+from stable_baselines3.dqn.policies import QNetwork
+from sb3_contrib.qrdqn.policies import QuantileNetwork
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_pool_explore.errors import unknown
+from sb3_pool_explore.networks.pong import PongCNN
+
+Forward = Callable[[Any], th.Tensor]
+ValueNetwork = QNetwork | QuantileNetwork
+
+_PRECISIONS = {"bf16": th.bfloat16, "fp32": th.float32}
+_STATELESS = (nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU, nn.ReLU)
+
+
+def compute_dtype(precision: str, device: th.device) -> th.dtype:
+    """The type for convolutions. ``auto`` is bf16 where the hardware has instructions for it."""
+    if precision == "auto":
+        on_cpu = device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+        on_gpu = device.type == "cuda" and th.cuda.is_bf16_supported(including_emulation=False)
+        return th.bfloat16 if on_cpu or on_gpu else th.float32
+    if precision not in _PRECISIONS:
+        raise unknown("precision", precision, ["auto", *_PRECISIONS])
+    return _PRECISIONS[precision]
+
+
+def head_of(network: ValueNetwork) -> nn.Sequential:
+    """The layers after the features extractor."""
+    return network.quantile_net if isinstance(network, QuantileNetwork) else network.q_net
+
+
+def action_values(outputs: th.Tensor) -> th.Tensor:
+    """Q-values from a network's outputs, which may be quantiles of shape (batch, quantiles, actions)."""
+    return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
+
+
+def is_standard(network: nn.Module) -> bool:
+    """Whether the network has only layers that we know: no user code, dropout or batch statistics."""
+    if type(network) not in (QNetwork, QuantileNetwork) or network.activation_fn not in _STATELESS:
+        return False
+    space, extractor = network.observation_space, type(network.features_extractor)
+    if not isinstance(space, spaces.Box):
+        return False
+    if extractor is FlattenExtractor:
+        return len(space.shape) in (1, 2)
+    return extractor in (NatureCNN, PongCNN) and bool(network.normalize_images)
+
+
+def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
+    """The function that a standard network computes with its present weights. Gradients reach the parameters.
+
+    A convolutional extractor runs channels-last in ``dtype``. The head is always fp32, since the gaps between
+    action values are often finer than bf16 can show.
+    """
+    extractor: Any = network.features_extractor
+    layers: list[Forward]
+    if isinstance(extractor, FlattenExtractor):
+        layers = [partial(th.flatten, start_dim=1)]
+    else:
+        first, *rest = *extractor.cnn, *extractor.linear
+        layers = [_bind_pixel_layer(first, network.observation_space, dtype), *(_bind(layer, dtype) for layer in rest)]
+    layers += [th.Tensor.float, *(_bind(layer, th.float32) for layer in head_of(network))]
+    if isinstance(network, QuantileNetwork):
+        layers.append(partial(th.unflatten, dim=1, sizes=(network.n_quantiles, -1)))
+
+    def forward(values: th.Tensor) -> th.Tensor:
+        for layer in layers:
+            values = layer(values)
+        return values
+
+    return forward
+
+
+def _bind(layer: nn.Module, dtype: th.dtype) -> Forward:
+    if type(layer) is nn.ReLU:
+        return th.relu_
+    if type(layer) is nn.Linear:
+        return partial(F.linear, weight=layer.weight.to(dtype), bias=layer.bias.to(dtype))
+    if type(layer) is nn.Conv2d:
+        return _convolution(layer.weight, layer, layer.stride, dtype)
+    return layer.forward
+
+
+def _convolution(weight: th.Tensor, layer: Any, stride: Any, dtype: th.dtype) -> Forward:
+    weight = weight.to(dtype, memory_format=th.channels_last)
+    return partial(F.conv2d, weight=weight, bias=layer.bias.to(dtype), stride=stride)
+
+
+def _bind_pixel_layer(layer: nn.Conv2d, space: Any, dtype: th.dtype) -> Forward:
+    """The first convolution, which has stride 4, on raw bytes. The division by 255 moves into its weights.
+
+    Where the sizes allow, each 4x4 block of pixels becomes 16 channels and the stride becomes 1. That is the same
+    function, in a shape that oneDNN and cuDNN run faster.
+    """
+    weight = layer.weight / 255
+    if space.shape[1] % 4 or space.shape[2] % 4:
+        convolve = _convolution(weight, layer, layer.stride, dtype)
+        return lambda pixels: convolve(pixels.to(dtype, memory_format=th.channels_last))
+    margin = -layer.kernel_size[0] % 4
+    convolve = _convolution(F.pixel_unshuffle(F.pad(weight, (0, margin, 0, margin)), 4), layer, 1, dtype)
+    return lambda pixels: convolve(_blocks_to_channels(pixels).to(dtype))
+
+
+def _blocks_to_channels(pixels: th.Tensor) -> th.Tensor:
+    """``pixel_unshuffle(pixels, 4)`` in channels-last order, moving four pixels at a time as one 32-bit word."""
+    batch, channels, height, width = pixels.shape
+    words = pixels.to(th.uint8).contiguous().view(th.int32).view(batch, channels, height // 4, 4, width // 4)
+    words = words.transpose(2, 3).reshape(batch, channels * 4, height // 4, width // 4)
+    return words.contiguous(memory_format=th.channels_last).permute(0, 2, 3, 1).view(th.uint8).permute(0, 3, 1, 2)
