@@ -1,9 +1,10 @@
 """Writing files so that a kill or a full disk leaves the last good one in place."""
 
+import itertools
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedWriter
 from pathlib import Path
 
@@ -24,3 +25,13 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BufferedWriter]:
         raise OSError(error.errno, f"{error.strerror}. Not saved; any earlier file is unchanged", str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def new_folder(parent: Path, name: str) -> Path:
+    """Make the first of ``name_1``, ``name_2``, ... that does not exist."""
+    parent.mkdir(parents=True, exist_ok=True)
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder := parent / f"{name}_{number}").mkdir()
+            break
+    return folder

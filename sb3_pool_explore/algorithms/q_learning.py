@@ -7,19 +7,24 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.algorithms.saving import SafeSaving
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
+from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback, distance_reward_of
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.learner import Learner, Lesson
 from sb3_pool_explore.learning.losses import Criterion
 from sb3_pool_explore.learning.replay import FrameReplayBuffer, make_room
 from sb3_pool_explore.networks.forward import ValueNetwork, compute_dtype
+from sb3_pool_explore.networks.weights import carry_weights, orthogonal_extractor
+from sb3_pool_explore.observations import take
+from sb3_pool_explore.sources.loading import load_source
+from sb3_pool_explore.sources.source import blamed_on
 
 _SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 _VALUES_PER_DRAW = 4_000_000  # several batches are drawn at once, but no more than stay in the cache
@@ -34,6 +39,8 @@ class FastQLearning(SafeSaving):
     :param exploration_steps: Steps over which epsilon falls. By default ``exploration_fraction`` of the first
         ``learn``; a resumed run never stretches it.
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
+    :param orthogonal_init: Whether the features extractor starts from orthogonal weights.
+    :param init_from: A source whose weights the learner starts from, for fine-tuning.
     """
 
     exploration_fraction: float
@@ -49,11 +56,15 @@ class FastQLearning(SafeSaving):
         steps_per_update: int | None = None,
         exploration_steps: int | None = None,
         precision: str = "auto",
+        orthogonal_init: bool = False,
+        init_from: Any = None,
         **kwargs: Any,
     ) -> None:
         self.steps_per_update = steps_per_update
         self.exploration_steps = exploration_steps
         self.precision = precision
+        self.orthogonal_init = orthogonal_init
+        self.normalizes_observations = False
         self.frame_stack = 1
         self.action_meanings: tuple[str, ...] | None = None
         self._first_run_steps = 0
@@ -63,6 +74,8 @@ class FastQLearning(SafeSaving):
         if steps_per_update is not None:
             kwargs = {"train_freq": 1, "gradient_steps": -1} | kwargs
         super().__init__(*args, **kwargs)
+        if init_from is not None:
+            self._fine_tune(init_from)
 
     def _networks(self) -> tuple[ValueNetwork, ValueNetwork]:
         """The online network and the target network."""
@@ -71,7 +84,7 @@ class FastQLearning(SafeSaving):
     def _criterion(self) -> Criterion:
         raise NotImplementedError
 
-    def _lesson(self, size: int) -> Lesson | None:
+    def _lesson(self, steps: int, batch_size: int) -> Lesson | None:
         """Examples for the next gradient steps to imitate, if any."""
         return None
 
@@ -85,10 +98,9 @@ class FastQLearning(SafeSaving):
         if self.steps_per_update is not None and self.steps_per_update < 1:
             raise InputError(f"steps_per_update must be at least 1, not {self.steps_per_update}.")
         compute_dtype(self.precision, self.device)
-        if self.env is not None:  # saved, so that the model describes itself when it becomes a source
-            self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
+        self._describe_env()
         automatic = self.replay_buffer_class is None or self.replay_buffer_class in _SB3_BUFFERS
-        if automatic and self.replay_buffer is None and self._has_plain_images():
+        if automatic and self.replay_buffer is None and is_image_space(self.observation_space):
             self.replay_buffer = FrameReplayBuffer(
                 self.buffer_size,
                 self.observation_space,  # type: ignore[arg-type]
@@ -102,12 +114,38 @@ class FastQLearning(SafeSaving):
         # SB3 notes its own choice here, which would pass for the user's after a load and freeze n_steps and gamma.
         self.replay_buffer_class, self.replay_buffer_kwargs = chosen
         self._own_schedule = self.exploration_schedule
+        if self.orthogonal_init:
+            online, target = self._networks()
+            orthogonal_extractor(online)
+            target.load_state_dict(online.state_dict())
 
     def _returns(self) -> dict[str, Any]:
         return {} if self.replay_buffer_class is NStepReplayBuffer else {"n_steps": self.n_steps, "gamma": self.gamma}
 
-    def _has_plain_images(self) -> bool:
-        return is_image_space(self.observation_space)
+    def _describe_env(self) -> None:
+        """These are saved, so that the model needs no side files when it becomes a source."""
+        if self.env is not None:
+            self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
+            self.normalizes_observations = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
+
+    def _fine_tune(self, init_from: Any) -> None:
+        source = load_source(env=self.env, **init_from if isinstance(init_from, dict) else {"source": init_from})
+        with blamed_on(source.name):
+            network = getattr(source.actor, "value_network", None)
+            if network is None or self.env is None:
+                raise InputError("init_from needs an env, and a DQN or QRDQN model. Use others as source_models.")
+            for own in self._networks():
+                carry_weights(network, own, source.donors(self.env))
+
+    def _own_callbacks(self) -> list[BaseCallback]:
+        """Callbacks that run ahead of the user's."""
+        return [DistancePhaseCallback()] if self.env is not None and distance_reward_of(self.env) else []
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        if own := self._own_callbacks():
+            given = callback if isinstance(callback, list) else [callback]
+            callback = [*own, *(one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given)]
+        return super()._init_callback(callback, progress_bar)
 
     def _setup_learn(
         self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
@@ -117,7 +155,10 @@ class FastQLearning(SafeSaving):
         resumed = not reset_num_timesteps and self.num_timesteps > 0
         self._first_run_steps = (self._first_run_steps or self._total_timesteps) if resumed else total_timesteps
         self._learner = None
-        total_timesteps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        self._describe_env()
+        total_timesteps, callback = super()._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, *args, **kwargs
+        )
         self._schedule_exploration(max(total_timesteps, 1))
         return total_timesteps, callback
 
@@ -193,7 +234,7 @@ class FastQLearning(SafeSaving):
         for done in range(0, gradient_steps, per_draw):
             steps = min(per_draw, gradient_steps - done)
             samples = self.replay_buffer.sample(steps * batch_size, env=self._vec_normalize_env)
-            total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps * batch_size))
+            total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps, batch_size))
         self._latest_loss = th.as_tensor(total) / gradient_steps
         self._n_updates += gradient_steps
 
@@ -214,12 +255,11 @@ class FastQLearning(SafeSaving):
         super().set_parameters(*args, **kwargs)
         self._learner = None  # it holds the optimiser's state, which has just been replaced
 
+    @classmethod
+    def load(cls, *args: Any, **kwargs: Any) -> Any:
+        if "exploration_fraction" in kwargs:
+            kwargs.setdefault("exploration_steps", None)
+        return super().load(*args, **kwargs)
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "_own_schedule"]
-
-
-def take(observations: Any, rows: Any) -> Any:
-    """Some rows of a batch of observations, which may be a dict."""
-    if isinstance(observations, dict):
-        return {key: value[rows] for key, value in observations.items()}
-    return observations[rows]
+        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "_own_schedule", "learn"]

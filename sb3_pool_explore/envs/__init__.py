@@ -2,5 +2,16 @@
 
 from sb3_pool_explore.envs.atari import AtariVecEnv, make_atari_vec_env
 from sb3_pool_explore.envs.joystick import ActionRemap
+from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
+from sb3_pool_explore.envs.pong.rewards import DistanceReward
+from sb3_pool_explore.envs.pong.wrappers import PongDistanceReward, VecPongDistanceReward
 
-__all__ = ["ActionRemap", "AtariVecEnv", "make_atari_vec_env"]
+__all__ = [
+    "ActionRemap",
+    "AtariVecEnv",
+    "DistancePhaseCallback",
+    "DistanceReward",
+    "PongDistanceReward",
+    "VecPongDistanceReward",
+    "make_atari_vec_env",
+]

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from importlib import import_module
 
 import ale_py
 import gymnasium as gym
@@ -55,3 +56,21 @@ def game_actions(rom: str) -> tuple[str, ...]:
     emulator = ale_py.ALEInterface()
     emulator.loadROM(ale_py.roms.get_rom_path(rom))
     return tuple(action.name for action in emulator.getMinimalActionSet())
+
+
+def is_atari(env_id: str) -> bool:
+    if env_id in gym.registry:
+        return "ale_py" in str(gym.spec(env_id).entry_point)
+    return find_rom(env_id) is not None
+
+
+def env_spec(env_id: str) -> EnvSpec:
+    """The spec of any Atari game or Gymnasium id, which may name a module to import: ``my_envs:Maze-v0``."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        import_module(module)
+    if name in gym.registry:
+        return gym.spec(name)
+    if find_rom(name):
+        return game_spec(name)
+    raise unknown("game or env", env_id, [*game_names().values(), *gym.registry])

@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
 
 from sb3_pool_explore.errors import ActionSpaceError, InputError
 
@@ -52,3 +52,9 @@ def check_trainable(env: VecEnv) -> None:
             f"Frames would be skipped twice: the env has frameskip={own_skip} and AtariWrapper skips again. "
             "Use a NoFrameskip-v4 id, or pass env_kwargs={'frameskip': 1}."
         )
+
+
+def raw_observation_space(env: VecEnv) -> spaces.Space:
+    """The space of the observations before ``VecNormalize`` scales them."""
+    normalizer = unwrap_vec_normalize(env)
+    return normalizer.venv.observation_space if normalizer and normalizer.norm_obs else env.observation_space

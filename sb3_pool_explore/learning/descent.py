@@ -37,7 +37,9 @@ class FusedAdam(Descent):
             state["step"] = th.as_tensor(state.get("step", 0), dtype=th.float32, device=device)
             for moment in ("exp_avg", "exp_avg_sq"):
                 state[moment] = state.get(moment, th.zeros_like(parameter)).contiguous()
-        self._means, self._squares, self._steps = ([s[key] for s in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        self._means, self._squares, self._steps = (
+            [s[key] for s in states] for key in ("exp_avg", "exp_avg_sq", "step")
+        )
         self._rate = th.zeros((), device=device)  # a captured graph would keep a Python float for ever
 
     @staticmethod

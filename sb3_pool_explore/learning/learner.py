@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import torch as th
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, PyTorchObs, ReplayBufferSamples
 
-from sb3_pool_explore.learning import graphs
 from sb3_pool_explore.learning.descent import Descent, FusedAdam
 from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_targets
+from sb3_pool_explore.networks import graphs
 from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.qrdqn.policies import QuantileNetwork
 from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
 from stable_baselines3.dqn.policies import QNetwork
-from sb3_contrib.qrdqn.policies import QuantileNetwork
 from torch import nn
 from torch.nn import functional as F
 

@@ -38,11 +38,18 @@ class Graphed:
 
     def _capture(self, slots: list[th.Tensor]) -> tuple[th.cuda.CUDAGraph, list[th.Tensor], th.Tensor]:
         graph = th.cuda.CUDAGraph()
-        # Other threads may be running other models on this GPU.
-        with _one_capture_at_a_time, th.cuda.graph(graph, capture_error_mode="thread_local"):
+        # Other threads may be running other models on this GPU, each on its own stream and cuBLAS workspace.
+        own = th.cuda.current_stream()
+        stream = None if own == th.cuda.default_stream() else own
+        with _one_capture_at_a_time, th.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             result = self._function(*slots)
         return graph, slots, result
 
 
 def uses_graphs(device: th.device) -> bool:
     return device.type == "cuda"
+
+
+def on(device: th.device, function: Callable[..., th.Tensor]) -> Callable[..., th.Tensor]:
+    """The function as a graph if the device has graphs, else as it is."""
+    return Graphed(function) if uses_graphs(device) else function

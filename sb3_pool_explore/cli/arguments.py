@@ -1,0 +1,72 @@
+"""The command's arguments."""
+
+import argparse
+from pathlib import Path
+
+from sb3_pool_explore.zoo import COMMANDS
+
+_SOURCES = "model files, zoo runs, folders, globs, hf://owner/repo, starter or starter:GAME"
+
+
+def count(text: str) -> int:
+    """A positive whole number, which may be written 3e5 or 300_000."""
+    value = float(text)
+    if not (value >= 1 and value.is_integer()):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
+    return int(value)
+
+
+def seed(text: str) -> int:
+    if not 0 <= int(text) < 2**31:
+        raise argparse.ArgumentTypeError(f"{text} is not from 0 to {2**31 - 1}")
+    return int(text)
+
+
+def path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sb3-pool", description="Train a Double DQN while old models explore for it.")
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    train = commands.add_parser("train", help="train on one game; takes under five minutes unless --steps is given")
+    train.add_argument("game", help="an Atari game, such as Breakout, or a Gymnasium id")
+    train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
+    train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
+    train.add_argument("--strategy", choices=["adaptive", "thesis"], help="who plays when (default: adaptive)")
+    train.add_argument("--preset", default="pool_dqn", help="pool_dqn (default), thesis or pong_paper")
+    train.add_argument("--distance", nargs="?", const="arrival", metavar="METRIC", help="add Pong's distance reward")
+    train.add_argument(
+        "--distance-form", metavar="FORM", help="how the distance becomes a reward; the paper's is two_phase"
+    )
+    train.add_argument("--resume", type=path, metavar="MODEL", help="go on from a saved model")
+    train.add_argument("--n-envs", type=count, help="games played at once")
+    train.add_argument("--seed", type=seed, default=0)
+    train.add_argument("--device", default="auto")
+    train.add_argument("--out", type=path, default=Path("runs"), help="gets a new folder for the run (default: runs)")
+
+    audition = commands.add_parser("audition", help="score sources on games, beside random actions")
+    audition.add_argument("games", metavar="GAME", help="a game, or several with commas between")
+    audition.add_argument("sources", metavar="SOURCE", nargs="+", help=_SOURCES)
+    audition.add_argument("--episodes", type=count, default=10, help="whole games per source (default: 10)")
+    audition.add_argument("--seed", type=seed, default=0)
+    audition.add_argument(
+        "--out", type=path, help="folder for the CSV and heat map (default for several games: a new one)"
+    )
+
+    study = commands.add_parser("study", help="run tasks x methods x seeds from a YAML file, then write the report")
+    study.add_argument("file", type=path)
+    study.add_argument("--out", type=path, required=True, help="the study's folder; finished runs in it are kept")
+    study.add_argument("--workers", type=count, help="runs at once (default: one per core)")
+    study.add_argument(
+        "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster, or a local one"
+    )
+
+    report = commands.add_parser("report", help="write report.html for a study, or for a folder of training logs")
+    report.add_argument("folder", type=path)
+
+    zoo = commands.add_parser("zoo", help="rl-zoo3, with --algo pool_dqn, double_dqn and pool_qrdqn added")
+    zoo.add_argument("script", choices=COMMANDS)
+    zoo.add_argument("arguments", nargs=argparse.REMAINDER, help="passed on to the zoo")
+    return parser

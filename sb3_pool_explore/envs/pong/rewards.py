@@ -1,0 +1,106 @@
+"""Distances between ball and paddle, and the rewards made from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sb3_pool_explore.envs.pong.positions import BOTTOM, PADDLE_X, TOP
+from sb3_pool_explore.errors import unknown
+
+BONUS_KEY = "distance_bonus"  # in `info`: the part of the reward that is not the game's
+
+Metric = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+# Functions of the horizontal and vertical gaps. The paper's "city block" is not the usual one, which is Manhattan.
+METRICS: dict[str, Metric] = {
+    "euclidean": np.hypot,
+    "manhattan": np.add,
+    "chessboard": np.maximum,
+    "city_block": np.minimum,
+    "vertical": lambda across, up: up,
+    "arrival": lambda across, up: up,
+}
+FORMS = ("potential", "two_phase", "added", "progress")
+
+_COURT_HEIGHT = BOTTOM - TOP
+
+
+@dataclass
+class DistanceReward:
+    """The shaping of a batch of games. Both wrappers take these arguments.
+
+    :param metric: The paper's ``"euclidean"``, ``"manhattan"``, ``"chessboard"`` or ``"city_block"``; ``"vertical"``;
+        or ``"arrival"``, the vertical gap to where an approaching ball will reach the paddle.
+    :param form: ``"potential"`` adds the discounted change in closeness, which keeps the optimal policy.
+        ``"two_phase"`` is the paper's: closeness alone until ``switch_step``, then the score alone.
+    :param weight: The worth of one court's height of distance.
+    :param gamma: The learner's discount, for the potential.
+    """
+
+    metric: str = "arrival"
+    form: str = "potential"
+    weight: float | None = None
+    switch_step: int = 30_000
+    gamma: float = 0.99
+    approaching_only: bool = False
+    fade_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        for kind, name, known in (("distance metric", self.metric, METRICS), ("form", self.form, FORMS)):
+            if name not in known:
+                raise unknown(kind, name, known)
+        self._weight = self.weight if self.weight is not None else 0.1 if self.form == "two_phase" else 1.0
+        self.step = 0  # of the whole run, summed over its envs
+
+    @property
+    def replaces_score(self) -> bool:
+        return self.form == "two_phase" and self.step < self.switch_step
+
+    def reset(self, n_games: int) -> None:
+        self._positions = np.full((n_games, 3), np.nan)
+        self._closeness = np.zeros(n_games)
+        self._target = np.full(n_games, np.nan)
+
+    def __call__(
+        self, positions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, dones: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distance after a step (NaN with no ball to measure to), and what to add to its reward."""
+        distances = self._distances(positions)
+        closeness = np.where(np.isnan(distances), 0.0, distances * (-self._weight / _COURT_HEIGHT))
+        if self.form == "potential":  # Ng et al. 1999; a finished game's potential is zero
+            bonus = np.where(terminated, 0.0, self.gamma * closeness) - self._closeness
+        elif self.form == "added":
+            bonus = closeness
+        elif self.form == "progress":
+            target = self._target
+            bonus = (
+                np.nan_to_num(abs(target - self._positions[:, 2]) - abs(target - positions[:, 2]))
+                * self._weight
+                / _COURT_HEIGHT
+            )
+        else:
+            bonus = closeness - rewards if self.replaces_score else np.zeros(len(rewards))
+        if self.fade_steps:
+            bonus = bonus * max(1 - self.step / self.fade_steps, 0)
+        self._positions = np.where(dones[:, None], np.nan, positions)
+        self._closeness = np.where(dones, 0.0, closeness)
+        self.step += len(rewards)
+        return distances, bonus
+
+    def _distances(self, positions: np.ndarray) -> np.ndarray:
+        x, y, paddle = positions.T
+        if self.metric == "arrival":
+            y = arrival_height(self._positions, positions)
+        if self.approaching_only:
+            y = np.where(x > self._positions[:, 0], y, np.nan)
+        self._target = y
+        return METRICS[self.metric](abs(PADDLE_X - x), abs(paddle - y))
+
+
+def arrival_height(before: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """Where the ball's line, reflected by the walls, meets the paddle's. NaN unless the ball is on its way there."""
+    across, up, _ = (now - before).T
+    remaining = PADDLE_X - now[:, 0]
+    unfolded = now[:, 1] + up * remaining / np.where((across > 0.5) & (remaining > 0), across, np.nan)
+    return BOTTOM - abs((unfolded - TOP) % (2 * _COURT_HEIGHT) - _COURT_HEIGHT)

@@ -1,0 +1,90 @@
+"""Rollouts in which each env's episode is played by the learner or by one source."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.observations import take
+from sb3_pool_explore.pool.lessons import Lessons
+from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
+from sb3_pool_explore.pool.strategy import Strategy
+from sb3_pool_explore.sources.source import Source
+from sb3_pool_explore.sources.view import Memory
+
+
+class Collector:
+    """Keeps track of who plays where, from one reset of the envs to the next."""
+
+    def __init__(
+        self, sources: list[Source], strategy: Strategy, board: Scoreboard, n_envs: int, generator: np.random.Generator
+    ) -> None:
+        self.strategy, self.board, self.generator = strategy, board, generator
+        self._sources = {source.name: source for source in sources}
+        board.seat({source.name: source.actor.teaches for source in sources})
+        for player in (board.learner, *board.sources):
+            player.playing = 0
+        self.players: list[Player] = []
+        self.learner_plays = np.ones(n_envs, bool)
+        #: Whether a source has had a hand in the env's present game, which in Atari spans several episodes.
+        self.shared_game = np.zeros(n_envs, bool)
+        self.shared_step = self.shared_game.copy()  #: the same, for the games of the step just taken
+        self.awaiting_credit = False
+        self.lessons: Lessons | None = None
+        self._teacher: Player | None = None
+        self._returns = np.zeros(n_envs)
+        self._memories: list[dict[str, Memory]] = [defaultdict(dict) for _ in range(n_envs)]
+
+    def begin_episode(self, env: int) -> None:
+        player = self.strategy.choose(self.board, self.generator)
+        if player is not self.board.learner and player not in self.board.sources:
+            raise InputError(f"Strategy.choose must return board.learner or one of board.sources, not {player!r}.")
+        self.players[env : env + 1] = [player]
+        player.playing += 1
+        self.learner_plays[env] = player is self.board.learner
+        self._returns[env] = 0.0
+        self._memories[env].clear()
+
+    def count_step(self, rewards: np.ndarray) -> None:
+        self.awaiting_credit = False
+        self._returns += rewards
+        for player in self.players:
+            player.steps += 1
+
+    def end_episode(self, env: int, game_over: bool) -> None:
+        self.shared_game[env] &= not game_over
+        self.players[env].playing -= 1
+        self.players[env].credit(float(self._returns[env]))
+        self.strategy.review(self.board)
+
+    def act(self, actions: np.ndarray, greedy: np.ndarray, raw_observations: Any, observations: Any) -> None:
+        """Write the sources' actions into ``actions`` where ``greedy``. Only those that play or teach are computed.
+
+        :param raw_observations: Before ``VecNormalize``, for the sources.
+        :param observations: As the learner sees them, for its lessons.
+        """
+        self.awaiting_credit = True
+        self.shared_game |= ~self.learner_plays
+        self.shared_step = self.shared_game.copy()
+        envs_of: dict[Player, list[int]] = defaultdict(list)
+        for env in np.flatnonzero(~self.learner_plays).tolist():
+            envs_of[self.players[env]].append(env)
+        teacher = self._present_teacher()
+        if teacher:
+            advice = self._ask(teacher, raw_observations, list(range(len(actions))))
+            self.lessons = self.lessons or Lessons(observations)
+            self.lessons.add(observations, advice)
+            teacher.taught_steps += len(actions)
+        for player, envs in envs_of.items():
+            chosen = advice[envs] if player is teacher else self._ask(player, take(raw_observations, envs), envs)
+            actions[envs] = np.where(greedy[envs], chosen, actions[envs])
+
+    def _ask(self, player: Player, observations: Any, envs: list[int]) -> np.ndarray:
+        return self._sources[player.name].act(observations, [self._memories[env][player.name] for env in envs])
+
+    def _present_teacher(self) -> Player | None:
+        if self.board.teacher != (self._teacher and self._teacher.name):
+            self._teacher = next((source for source in self.board.sources if source.name == self.board.teacher), None)
+            self.lessons = None
+        return self._teacher

@@ -1,0 +1,64 @@
+"""All that the pool knows, as plain data that is saved with the model."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+WINDOW = 20  # latest returns kept for each player
+
+
+@dataclass(eq=False)
+class Player:
+    """The record of a source or of the learner. In Atari an episode is one life, and its return is clipped."""
+
+    name: str
+    teaches: bool = False  # whether its actions can be imitated
+    playing: int = 0  # envs in which it is playing now
+    episodes: int = 0  # finished ones
+    steps: int = 0
+    total_return: float = 0.0
+    recent: list[float] = field(default_factory=list)
+    taught_steps: int = 0  # steps during which the learner imitated it
+    overtaken_at: int | None = None  # the step since which the learner has been level with it or ahead
+
+    @property
+    def mean_return(self) -> float:
+        return self.total_return / self.episodes if self.episodes else math.nan
+
+    def credit(self, episode_return: float) -> None:
+        self.episodes += 1
+        self.total_return += episode_return
+        self.recent = [*self.recent[1 - WINDOW :], episode_return]
+
+
+@dataclass
+class Scoreboard:
+    """What a :class:`Strategy` decides from, and where it notes what must survive a save."""
+
+    learner: Player = field(default_factory=lambda: Player("learner"))
+    sources: list[Player] = field(default_factory=list)
+    step: int = 0  # the model's num_timesteps
+    epsilon: float = 1.0  # the learner's scheduled epsilon; 1 before learning_starts
+    teacher: str | None = None  # the name of the source to imitate
+    imitation: float = 0.0  # the weight of that imitation
+    notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
+
+    @property
+    def episodes(self) -> int:
+        """Finished episodes, the learner's too."""
+        return self.learner.episodes + sum(source.episodes for source in self.sources)
+
+    def seat(self, teaches_by_name: dict[str, bool]) -> None:
+        """Make these the sources. Those that were here before keep their records."""
+        known = {source.name: source for source in self.sources}
+        self.sources = [known.get(name) or Player(name, teaches) for name, teaches in teaches_by_name.items()]
+        if self.teacher not in teaches_by_name:
+            self.teacher, self.imitation = None, 0.0
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Scoreboard":
+        players: Any = {"learner": Player(**saved["learner"]), "sources": [Player(**one) for one in saved["sources"]]}
+        return cls(**saved | players)

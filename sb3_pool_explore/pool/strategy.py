@@ -1,0 +1,30 @@
+"""The interface between the pool and the rule that runs it."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
+
+
+class Strategy(ABC):
+    """Decides who plays. Only :meth:`choose` is required. Keep changing state in ``board.notes``, which is saved."""
+
+    #: Sources that join any pool that is not empty.
+    extra_sources: tuple[str, ...] = ()
+
+    @abstractmethod
+    def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
+        """Who plays the episode that is starting: ``board.learner`` or one of ``board.sources``."""
+
+    def review(self, board: Scoreboard) -> None:  # noqa: B027
+        """Called after each finished episode is credited. It may set ``board.teacher`` and ``board.imitation``."""
+
+    def epsilons(self, board: Scoreboard, scheduled: float, final: float) -> tuple[float, float]:
+        """The learner's epsilon and the sources', given the schedule's present and final values."""
+        return scheduled, scheduled
+
+    def defaults(self) -> dict[str, Any]:
+        """Arguments of the algorithm that apply when there are sources and the user gives no value."""
+        return {}

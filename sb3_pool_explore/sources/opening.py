@@ -1,0 +1,118 @@
+"""One source from one thing: a model file, a live model, a function or the name of a model-free arm."""
+
+import re
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+
+from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_space, stack_depth
+from sb3_pool_explore.envs.joystick import joystick
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.sources.actors import FunctionActor, PolicyActor, PredictorActor, RandomActor
+from sb3_pool_explore.sources.archive import build_policy, check_discrete, read_archive
+from sb3_pool_explore.sources.finding import model_file
+from sb3_pool_explore.sources.meanings import infer_meanings
+from sb3_pool_explore.sources.side_files import SideFiles
+from sb3_pool_explore.sources.source import Source
+from sb3_pool_explore.sources.statistics import Scales, read_scales, scales_of
+from sb3_pool_explore.sources.view import View
+
+BUILT_IN = re.compile(r"uniform|(?P<kind>held|untrained)(?::(?P<number>\d+))?")
+DEFAULT_HOLD = 16
+
+Options = dict[str, Any]
+
+
+def open_source(thing: Any, options: Options, env: VecEnv | None) -> Source:
+    """The source as it describes itself, before the user's name and actions are applied."""
+    if isinstance(thing, str):
+        built_in = BUILT_IN.fullmatch(thing)
+        return _built_in(built_in, env) if built_in else _from_file(thing, options)
+    if isinstance(thing, BaseAlgorithm):
+        return _from_model(thing, options)
+    if isinstance(thing, BasePolicy):
+        return _from_policy(type(thing).__name__, deepcopy(thing), options)
+    if hasattr(thing, "predict") and not isinstance(thing, type):
+        return Source(type(thing).__name__, PredictorActor(thing))
+    if callable(thing) and not isinstance(thing, type):
+        return Source(getattr(thing, "__name__", type(thing).__name__).strip("<>"), FunctionActor(thing))
+    raise InputError("it is not a path, a model or a function of an observation. Give one of those.")
+
+
+def _from_file(address: str, options: Options) -> Source:
+    path = model_file(address)
+    data, weights = read_archive(path)
+    stated = dict(options.get("policy_kwargs", {}))
+    if "features_extractor_class" in options:
+        stated["features_extractor_class"] = options["features_extractor_class"]
+    policy, beside = build_policy(data, weights, stated), SideFiles.beside(path)
+    # An on-policy algorithm keeps its last original observation only under VecNormalize.
+    kept_original = isinstance(policy, ActorCriticPolicy) and data.get("_last_original_obs")
+    normalized = data.get("normalizes_observations") or beside.config.get("normalize")
+    normalized = normalized or (kept_original and not is_image_space(policy.observation_space))
+    if normalized and beside.statistics is None and "vec_normalize" not in options:
+        raise InputError(
+            "it was trained under VecNormalize, but its statistics are not beside it. State their file, as in "
+            "source_models=[{'source': PATH, 'vec_normalize': 'stats.pkl'}], or False if only rewards were scaled."
+        )
+    found = {
+        "frame_stack": data.get("frame_stack") or beside.config.get("frame_stack"),
+        "vec_normalize": beside.statistics,
+    }
+    source = _from_policy(path.stem, policy, found | options)
+    assert source.n_actions is not None
+    if recorded := data.get("action_meanings") or beside.remapped_actions:
+        source.meanings = joystick(recorded)
+    elif not options.keys() & {"game", "actions", "action_map"}:
+        source.meanings = infer_meanings(source.n_actions, beside.env_id, path)
+    return source
+
+
+def _from_model(model: BaseAlgorithm, options: Options) -> Source:
+    env, found = model.get_env(), {"vec_normalize": model.get_vec_normalize_env()}
+    depth = stack_depth(env) if env else getattr(model, "frame_stack", None)
+    # The memo leaves out the optimiser, and the last action distribution, which may hold a graph of gradients.
+    idle = [
+        getattr(model.policy, "optimizer", None),
+        getattr(getattr(model.policy, "action_dist", None), "distribution", None),
+    ]
+    policy = deepcopy(model.policy, {id(part): None for part in idle})
+    source = _from_policy(type(model).__name__, policy, found | {"frame_stack": depth} | options)
+    source.meanings = (action_meanings(env) if env else getattr(model, "action_meanings", None)) or source.meanings
+    return source
+
+
+def _from_policy(name: str, policy: BasePolicy, options: Options) -> Source:
+    check_discrete(type(policy.action_space).__name__)
+    policy.set_training_mode(False)
+    view = View(policy.observation_space, options.get("frame_stack"), _scales(options.get("vec_normalize")))
+    n_actions = int(policy.action_space.n)  # type: ignore[attr-defined]
+    return Source(name, PolicyActor(policy), view, n_actions, infer_meanings(n_actions, None, None))
+
+
+def _scales(statistics: Any) -> Scales:
+    if isinstance(statistics, VecNormalize):
+        return scales_of(statistics)
+    return read_scales(Path(statistics).expanduser()) if statistics else {}
+
+
+def _built_in(match: re.Match[str], env: VecEnv | None) -> Source:
+    if match["kind"] != "untrained":
+        hold = int(match["number"] or DEFAULT_HOLD) if match["kind"] else 1
+        return Source(match[0], RandomActor(max(hold, 1)))
+    if env is None:
+        raise InputError("an untrained network needs the env's spaces. Pass env=... to load_source.")
+    space = raw_observation_space(env)
+    kind = MultiInputPolicy if isinstance(space, spaces.Dict) else CnnPolicy if is_image_space(space) else MlpPolicy
+    with th.random.fork_rng(devices=[]):
+        th.default_generator.manual_seed(int(match["number"] or 0))
+        policy = kind(deepcopy(space), env.action_space, lambda _: 0.0)  # type: ignore[arg-type]
+    return Source(match[0], PolicyActor(policy), View(space, None, {}))

@@ -1,0 +1,109 @@
+"""A frozen policy that can play another env than its own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_space, stack_depth
+from sb3_pool_explore.envs.joystick import nearest_actions
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.observations import arrays, each
+from sb3_pool_explore.sources.actors import Actor, PolicyActor
+from sb3_pool_explore.sources.meanings import action_table
+from sb3_pool_explore.sources.view import Memory, View
+
+_CPU = th.device("cpu")
+
+
+@contextmanager
+def blamed_on(source: object) -> Iterator[None]:
+    """Put the source's name in front of errors about it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"Source {source}: {error}") from error.__cause__
+
+
+@dataclass(repr=False)
+class Source:
+    """What :func:`load_source` gives. It has SB3's ``predict``, so ``evaluate_policy`` can score it.
+
+    :param n_actions: Its own number of actions, or None if it gives the env's.
+    :param meanings: What its own actions mean on an Atari joystick, if known.
+    :param action_map: The user's table from its actions to the env's.
+    :param recipe: The arguments of :func:`load_source` that load it again. Empty if it lived only in memory.
+    """
+
+    name: str
+    actor: Actor
+    view: View | None = None
+    n_actions: int | None = None
+    meanings: tuple[str, ...] | None = None
+    action_map: np.ndarray | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.table = self.action_map
+
+    def __repr__(self) -> str:
+        return f"Source({self.name!r})"
+
+    def fitted(
+        self, env: VecEnv, device: th.device = _CPU, dtype: th.dtype = th.float32, seed: int | None = None
+    ) -> "Source":
+        """A copy that gives ``env``'s actions, or an error if it cannot play there."""
+        fitted, n_targets = copy(self), int(env.action_space.n)  # type: ignore[attr-defined]
+        fitted.actor = copy(self.actor)
+        space = raw_observation_space(env)
+        with blamed_on(self.recipe.get("source", self.name)):
+            if self.view:
+                self.view.check(space, stack_depth(env))
+            fitted.view = self.view or View(space, None, {})
+            fitted.table = self.action_map
+            if fitted.table is None and self.n_actions is not None:
+                fitted.table = action_table(self.n_actions, self.meanings, n_targets, action_meanings(env))
+            if fitted.table is None:
+                fitted.table = np.arange(n_targets)
+            if fitted.table.min() < 0 or fitted.table.max() >= n_targets:
+                raise InputError(f"its action_map must hold the env's actions, 0 to {n_targets - 1}.")
+        fitted.actor.prepare(n_targets, device, dtype, seed)
+        if fitted.actor.teaches and not isinstance(fitted.actor, PolicyActor):  # the user's code: try it now
+            fitted.act(each(lambda value: np.asarray(value)[None], deepcopy(space).sample()), [{}])
+        return fitted
+
+    def donors(self, env: VecEnv) -> np.ndarray:
+        """For each of the env's actions, which of this fitted source's own is most like it."""
+        targets = action_meanings(env)
+        if self.action_map is None and self.meanings and targets:
+            return nearest_actions(targets, self.meanings)
+        return (np.arange(env.action_space.n)[:, None] == self.table).argmax(axis=1)  # type: ignore[attr-defined]
+
+    def act(self, observations: Any, memories: list[Memory], deterministic: bool = True) -> np.ndarray:
+        """Actions for a batch of raw observations, with one memory for each."""
+        actions = self.actor(self.view(observations, memories) if self.view else observations, memories, deterministic)
+        if self.table is None:
+            return actions
+        if len(actions) != len(memories) or not all(action in range(len(self.table)) for action in actions.tolist()):
+            raise InputError(
+                f"Source {self.name}: it gave {actions}, but must give one action from 0 to {len(self.table) - 1} "
+                "for each observation."
+            )
+        return self.table[actions.astype(np.int64)]
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = True
+    ) -> tuple[np.ndarray, Any]:
+        """As SB3's ``predict``, on unnormalised observations. Pass ``state`` back: it holds frames and LSTM state."""
+        is_batch = self.view.is_batch(observation) if self.view else episode_start is not None
+        batch = each(lambda value: np.asarray(value) if is_batch else np.asarray(value)[None], observation)
+        size = len(arrays(batch)[0])
+        starts = np.broadcast_to(state is None or (episode_start is not None and episode_start), size)
+        memories = [{} if start else dict(state[row]) for row, start in enumerate(starts)]
+        actions = self.act(batch, memories, deterministic)
+        return actions if is_batch else actions.squeeze(0), tuple(memories)

@@ -1,0 +1,1 @@
+"""Many runs: their specification, where they run, their statistics and the report."""

@@ -1,0 +1,122 @@
+"""Learning curves, read from a study's folder or from ordinary SB3 and rl-zoo3 logs."""
+
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.monitor import load_results
+
+from sb3_pool_explore.errors import InputError, MissingFileError
+from sb3_pool_explore.sources.archive import read_archive
+from sb3_pool_explore.sources.side_files import SideFiles
+from sb3_pool_explore.study.run import FORMAT_VERSION
+
+_MONITOR_POINTS = 20
+
+
+@dataclass
+class Curve:
+    """One run's scores."""
+
+    task: str
+    method: str
+    name: str
+    steps: np.ndarray
+    scores: np.ndarray
+    seconds: np.ndarray | None = None
+    trace: list[dict[str, Any]] = field(default_factory=list)
+    sources: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
+class Results:
+    title: str
+    baseline: str
+    curves: list[Curve]
+    targets: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(dict.fromkeys(curve.task for curve in self.curves))
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(curve.method for curve in self.curves))
+
+    def of(self, task: str, method: str | None = None) -> list[Curve]:
+        return [curve for curve in self.curves if curve.task == task and method in (None, curve.method)]
+
+
+def read_results(folder: Path) -> Results:
+    results = _read_study(folder) if (folder / "study.json").is_file() else _read_logs(folder)
+    if not results.curves:
+        looked_for = "It must hold a finished run of a study, an evaluations.npz or a monitor.csv."
+        raise MissingFileError(" ".join([f"{folder} has no results.", looked_for, *results.notes]))
+    if results.baseline not in results.methods:
+        results.baseline = results.methods[0]
+    return results
+
+
+def _read_study(folder: Path) -> Results:
+    manifest = json.loads((folder / "study.json").read_bytes())
+    if manifest["format"] > FORMAT_VERSION:
+        raise InputError(f"{folder} has study format {manifest['format']}. Upgrade sb3-pool-explore to read it.")
+    results = Results(manifest["title"], manifest["baseline"], [], manifest["targets"])
+    unfinished = [run for run in manifest["runs"] if not (folder / run / "result.json").is_file()]
+    for run in manifest["runs"]:
+        if run not in unfinished:
+            result = json.loads((folder / run / "result.json").read_bytes())
+            rows = [(point["step"], np.mean(point["scores"]), point["seconds"]) for point in result["evaluations"]]
+            _, task, method, seed = run.split("/")
+            steps, scores, seconds = np.array(rows).T
+            results.curves.append(Curve(task, method, seed, steps, scores, seconds, result["trace"], result["sources"]))
+    if unfinished:
+        results.notes.append(
+            f"{len(unfinished)} runs failed or are unfinished, and are left out: {', '.join(unfinished[:5])}."
+        )
+    return results
+
+
+def _read_logs(folder: Path) -> Results:
+    """Each folder with logs is a run. Its parent names the method, and ``Env_3`` is a run of the task ``Env``."""
+    results = Results(folder.absolute().name, "", [])
+    for run in sorted({log.parent for name in ("evaluations.npz", "*monitor.csv") for log in folder.rglob(name)}):
+        run = run.absolute()
+        numbered = re.fullmatch(r"(.+-v\d+)_\d+.*", run.name)
+        task, method = (numbered[1], run.parent.name) if numbered else ("task", run.parent.name)
+        try:
+            if (run / "evaluations.npz").is_file():
+                with np.load(run / "evaluations.npz") as log:
+                    results.curves.append(Curve(task, method, run.name, log["timesteps"], log["results"].mean(axis=1)))
+            elif _had_a_pool(run):
+                results.notes.append(
+                    f"{run.name} is left out: its monitor.csv includes sources' play. Use EvalCallback."
+                )
+            else:
+                results.curves.append(Curve(task, method, run.name, *_monitor_curve(run)))
+                results.notes.append(f"{method}/{run.name} has no evaluations, so its training episodes are shown.")
+        except Exception as error:  # a log may be cut anywhere
+            results.notes.append(f"{run.name} is left out: its log cannot be read ({error}).")
+    return results
+
+
+def _had_a_pool(run: Path) -> bool:
+    saved = [read_archive(model)[0].get("saved_pool") for model in sorted(run.glob("*.zip"))[:1]]
+    return (
+        any(pool and pool.get("sources") for pool in saved)
+        or "source_models" in SideFiles.beside(run / "any.zip").config
+    )
+
+
+def _monitor_curve(run: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    episodes = load_results(str(run)).dropna()
+    header = next(run.glob("*monitor.csv")).read_text().partition("\n")[0]
+    frames_per_step = 4 if "NoFrameskip" in header else 1  # Monitor counts frames there
+    steps, seconds = episodes["l"].to_numpy().cumsum() / frames_per_step, episodes["t"].to_numpy()
+    groups = np.array_split(np.arange(len(episodes)), min(_MONITOR_POINTS, len(episodes)))
+    ends = [group[-1] for group in groups]
+    return steps[ends], np.array([episodes["r"].to_numpy()[group].mean() for group in groups]), seconds[ends]

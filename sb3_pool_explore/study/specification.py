@@ -1,0 +1,185 @@
+"""A study file, checked and spread out into runs."""
+
+import hashlib
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sb3_pool_explore.algorithms.building import check_keys, default_settings, make_model
+from sb3_pool_explore.envs.building import make_env
+from sb3_pool_explore.envs.games import env_spec
+from sb3_pool_explore.errors import InputError, MissingFileError, unknown
+from sb3_pool_explore.settings import Settings, read_yaml
+from sb3_pool_explore.sources.finding import expand, model_file
+from sb3_pool_explore.sources.loading import as_list
+from sb3_pool_explore.sources.opening import BUILT_IN
+
+MAX_RUNS = 100_000
+SOURCE_KEYS = ("source_models", "init_from")
+
+_DEFAULTS = {"seeds": 5, "evaluations": 10, "eval_episodes": 10, "baseline": None, "settings": None, "title": None}
+_NAME = re.compile(r"\w[\w .,+=()-]{0,79}")
+
+
+@dataclass
+class Run:
+    """All that decides one run's result."""
+
+    task: str
+    method: str
+    seed: int
+    env_id: str
+    algo: str
+    settings: Settings
+    evaluations: int
+    eval_episodes: int
+    source_digests: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> str:
+        return f"runs/{self.task}/{self.method}/seed-{self.seed}"
+
+
+@dataclass
+class Study:
+    title: str
+    baseline: str
+    targets: dict[str, float]
+    runs: list[Run]
+
+
+def read_study(file: Path) -> Study:
+    content = read_yaml(file)
+    for key in content.keys() - {*_DEFAULTS, "tasks", "methods"}:
+        raise unknown(f"key in {file.name}:", key, [*_DEFAULTS, "tasks", "methods"])
+    content = _DEFAULTS | content
+    sys.path.append(str(file.parent.absolute()))  # the user's wrappers may lie beside the file
+    tasks, methods = _named(content, "tasks"), _named(content, "methods")
+    seeds = _seeds(content["seeds"], len(tasks) * len(methods))
+    baseline = str(content["baseline"] or next(iter(methods)))
+    if baseline not in methods:
+        raise unknown("baseline method", baseline, methods)
+    targets = {
+        name: _number(task.pop("target"), f"The target of {name}") for name, task in tasks.items() if "target" in task
+    }
+    counts = [_count(content[key], key) for key in ("evaluations", "eval_episodes")]
+    shared, runs = _mapping(content["settings"], "settings"), []
+    for task_name, task in tasks.items():
+        for method_name, method in methods.items():
+            env_id, algo, settings = _resolve(shared | task | method, task_name, file.parent)
+            digests = {address: _digest(address) for address in source_files(settings)}
+            runs += [Run(task_name, method_name, seed, env_id, algo, settings, *counts, digests) for seed in seeds]
+    runs.sort(key=lambda run: run.seed)  # so that a study cut short has every method
+    return Study(str(content["title"] or file.stem), baseline, targets, runs)
+
+
+def rehearse(run: Run) -> None:
+    """Build the run's env and model, so that bad settings fail before anything trains."""
+    try:
+        env = make_env(run.env_id, run.settings | {"n_envs": 1})
+        make_model(run.algo, env, run.settings | {"buffer_size": 1, "device": "cpu"}, None)
+        env.close()
+    except Exception as error:  # the settings reach any constructor
+        raise InputError(f"Task {run.task}, method {run.method}: {error}") from error
+
+
+def source_files(settings: Settings) -> list[str]:
+    """The addresses of the models that a run reads from this machine."""
+    entries = [entry for key in SOURCE_KEYS for entry in as_list(settings.get(key))]
+    places = [entry["source"] for entry in entries if not entry["source"].startswith("hf://")]
+    return [address for place in places if not BUILT_IN.fullmatch(place) for address in expand(place)]
+
+
+def _resolve(given: Settings, task: str, folder: Path) -> tuple[str, str, Settings]:
+    env_id, algo = str(given.pop("env", task)), given.pop("algo", "pool_dqn")
+    env_spec(env_id)
+    defaults = default_settings(algo, env_id, given.pop("preset", None))
+    if "exploration_fraction" in given:
+        defaults.pop("exploration_steps", None)
+    extra_wrappers = as_list(given.pop("extra_wrappers", None))
+    settings = defaults | given
+    if extra_wrappers:
+        settings["env_wrapper"] = [*as_list(settings.get("env_wrapper")), *extra_wrappers]
+    check_keys(algo, settings)
+    _count(settings["n_timesteps"], "n_timesteps")
+    for key in SOURCE_KEYS:
+        if entries := [one for entry in as_list(settings.get(key)) for one in _located(entry, task, folder)]:
+            if key == "init_from" and len(entries) > 1:
+                raise InputError(f"init_from of task {task} names {len(entries)} models. Name one.")
+            settings[key] = entries[0] if key == "init_from" else entries
+    return env_id, algo, settings
+
+
+def _located(entry: Any, task: str, folder: Path) -> list[Settings]:
+    """One entry per model. A relative path is tried beside the study file, then in the working directory."""
+    options = entry if isinstance(entry, dict) else {"source": entry}
+    if options.get("source") is None:
+        raise InputError(f"The source {entry} of task {task} names no model. Add `source: PATH`.")
+    place = str(options["source"]).replace("{task}", task)
+    if BUILT_IN.fullmatch(place) or place.startswith(("starter:", "hf://")) or place == "starter":
+        return [options | {"source": place}]
+    try:
+        addresses = expand(str(folder / Path(place).expanduser()))
+    except MissingFileError:
+        addresses = expand(place)
+    return [options | {"source": os.path.normpath(address)} for address in addresses]
+
+
+@cache
+def _file_digest(path: Path, modified: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+
+
+def _digest(address: str) -> str:
+    path = model_file(address)
+    return _file_digest(path, path.stat().st_mtime_ns)
+
+
+def _named(content: Settings, key: str) -> dict[str, Settings]:
+    """Tasks or methods: a mapping from names to settings, or a list of names and such mappings."""
+    pairs = [
+        pair for one in as_list(content.get(key)) for pair in (one if isinstance(one, dict) else {one: None}).items()
+    ]
+    if not pairs:
+        raise InputError(f"The study has no {key}. List them under `{key}:`.")
+    named: dict[str, Settings] = {}
+    for name, settings in pairs:
+        if not isinstance(name, str):
+            raise InputError(f"YAML read a name under `{key}:` as {name!r}. Put it in quotes.")
+        safe = re.sub(r"[/:]", "-", name)  # ALE/Pong-v5
+        if not _NAME.fullmatch(safe) or safe.lower() in map(str.lower, named):
+            raise InputError(
+                f"{name!r} under `{key}:` becomes a folder. Give it a name of its own, in letters and digits."
+            )
+        named[safe] = ({"env": name} if key == "tasks" else {}) | _mapping(settings, name)
+    return named
+
+
+def _mapping(value: Any, name: str) -> Settings:
+    if not isinstance(value, dict | None):
+        raise InputError(f"`{name}:` must be followed by `key: value` settings, not {value!r}.")
+    return dict(value or {})
+
+
+def _seeds(value: Any, cells: int) -> list[int]:
+    count = len(value) if isinstance(value, list) else _count(value, "seeds")
+    if not 0 < count * cells <= MAX_RUNS:
+        raise InputError(f"The study has {count * cells:,} runs, but must have 1 to {MAX_RUNS:,}. Change its seeds.")
+    seeds = value if isinstance(value, list) else range(count)
+    return list(dict.fromkeys(_count(seed, "A seed", least=0) for seed in seeds))
+
+
+def _count(value: Any, name: str, least: int = 1) -> int:
+    if type(value) is not int or value < least:
+        raise InputError(f"{name} must be a whole number from {least} up, such as 20000 or 2e4, not {value!r}.")
+    return value
+
+
+def _number(value: Any, name: str) -> float:
+    if type(value) not in (int, float):
+        raise InputError(f"{name} must be a number, not {value!r}.")
+    return value
