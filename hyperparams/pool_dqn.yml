@@ -17,7 +17,7 @@ atari:
   target_update_interval: 1000
   exploration_steps: 15_000
   exploration_final_eps: 0.02
-  orthogonal_init: true
+  centered_weights: true
   policy_kwargs:
     features_extractor_kwargs: {features_dim: 256}
     optimizer_kwargs: {eps: 1.0e-5}

@@ -21,7 +21,7 @@ from sb3_pool_explore.learning.learner import Learner, Lesson
 from sb3_pool_explore.learning.losses import Criterion
 from sb3_pool_explore.learning.replay import FrameReplayBuffer, make_room
 from sb3_pool_explore.networks.forward import ValueNetwork, compute_dtype
-from sb3_pool_explore.networks.weights import carry_weights, orthogonal_extractor
+from sb3_pool_explore.networks.weights import carry_weights, start_centered
 from sb3_pool_explore.observations import take
 from sb3_pool_explore.sources.loading import load_source
 from sb3_pool_explore.sources.source import blamed_on
@@ -39,7 +39,8 @@ class FastQLearning(SafeSaving):
     :param exploration_steps: Steps over which epsilon falls. By default ``exploration_fraction`` of the first
         ``learn``; a resumed run never stretches it.
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
-    :param orthogonal_init: Whether the features extractor starts from orthogonal weights.
+    :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
+        every update. Learning from pixels then starts much sooner.
     :param init_from: A source whose weights the learner starts from, for fine-tuning.
     """
 
@@ -56,14 +57,14 @@ class FastQLearning(SafeSaving):
         steps_per_update: int | None = None,
         exploration_steps: int | None = None,
         precision: str = "auto",
-        orthogonal_init: bool = False,
+        centered_weights: bool = False,
         init_from: Any = None,
         **kwargs: Any,
     ) -> None:
         self.steps_per_update = steps_per_update
         self.exploration_steps = exploration_steps
         self.precision = precision
-        self.orthogonal_init = orthogonal_init
+        self.centered_weights = centered_weights
         self.normalizes_observations = False
         self.frame_stack = 1
         self.action_meanings: tuple[str, ...] | None = None
@@ -114,9 +115,9 @@ class FastQLearning(SafeSaving):
         # SB3 notes its own choice here, which would pass for the user's after a load and freeze n_steps and gamma.
         self.replay_buffer_class, self.replay_buffer_kwargs = chosen
         self._own_schedule = self.exploration_schedule
-        if self.orthogonal_init:
+        if self.centered_weights:
             online, target = self._networks()
-            orthogonal_extractor(online)
+            start_centered(online)
             target.load_state_dict(online.state_dict())
 
     def _returns(self) -> dict[str, Any]:
@@ -183,6 +184,7 @@ class FastQLearning(SafeSaving):
                 double=self._double,
                 max_grad_norm=self.max_grad_norm,
                 dtype=compute_dtype(self.precision, self.device),
+                centered=self.centered_weights,
             )
         return self._learner
 

@@ -37,7 +37,7 @@ class FrameStore:
         return self._ring.is_cuda
 
     def reserve(self, more_rows: int) -> None:
-        """Make room for more steps: on the GPU if they fit, else in host memory, whose pages cost nothing until used."""
+        """Make room for more steps: on the GPU if they fit, else on the host, whose pages cost nothing until used."""
         rows = min(self._written + more_rows, self._capacity)
         if rows > len(self._ring) or self._ring.device.type != self.device.type:
             if self.device.type == "cuda" and rows * self.row_bytes < _GPU_SHARE * th.cuda.mem_get_info(self.device)[0]:

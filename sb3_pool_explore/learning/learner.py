@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, PyTorchObs, ReplayBufferSamples
 
 from sb3_pool_explore.learning.descent import Descent, FusedAdam
-from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_targets
+from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_pull, td_targets
 from sb3_pool_explore.networks import graphs
 from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
+from sb3_pool_explore.networks.weights import MeanKeeper
 
 
 class Lesson(NamedTuple):
@@ -26,6 +28,7 @@ class Learner:
     :param criterion: Compares predicted values with their targets.
     :param double: Whether the online network chooses the next action, rather than the target network.
     :param dtype: The precision of a standard convolutional extractor. Other networks run as they are.
+    :param centered: Whether each of the extractor's filters keeps its mean weight.
     """
 
     def __init__(
@@ -38,12 +41,17 @@ class Learner:
         double: bool,
         max_grad_norm: float | None,
         dtype: th.dtype,
+        centered: bool,
     ) -> None:
         self._online, self._target = online, target
         self._criterion, self._double, self._dtype = criterion, double, dtype
         self._standard = is_standard(online)
+        # With no convolutions there is nothing to convert, so a binding reads the live weights and lasts.
+        flat = self._standard and isinstance(online.features_extractor, FlattenExtractor)
+        self._lasting = {network: bind(network, dtype) for network in (online, target)} if flat else {}
         fused = FusedAdam.suits(optimizer)
         self._descend = (FusedAdam if fused else Descent)(optimizer, max_grad_norm)
+        self._keep_means = MeanKeeper(online) if centered else None
         self.graphed = self._standard and fused and graphs.uses_graphs(online.device)
         self.act: Callable[..., th.Tensor] = graphs.Graphed(self._act) if self.graphed else self._act
         self._update = graphs.Graphed(self._gradient_steps) if self.graphed else self._gradient_steps
@@ -60,6 +68,8 @@ class Learner:
         return self._update(samples.observations, actions, rewards, discounts, samples.next_observations, *lesson or ())
 
     def _forward(self, network: ValueNetwork) -> Forward:
+        if self._lasting:
+            return self._lasting[network]
         return bind(network, self._dtype) if self._standard else network
 
     def _set_training(self, training: bool) -> None:
@@ -102,11 +112,14 @@ class Learner:
             chooser = action_values(online(next_observations) if self._double else next_outputs)
             targets = td_targets(rewards, discounts, next_outputs, chooser)
         self._set_training(True)
-        loss = td_loss = self._criterion(select(online(observations), actions), targets)
+        predicted = select(online(observations), actions)
+        loss = td_loss = self._criterion(predicted, targets)
         if lesson:
             seen, advised, weight = lesson
-            loss = loss + weight * imitation_loss(action_values(online(seen)), advised)
+            loss = loss + weight * td_pull(predicted.detach(), targets) * imitation_loss(action_values(online(seen)), advised)
         self._descend(loss)
+        if self._keep_means:
+            self._keep_means()
         return td_loss.detach()
 
 

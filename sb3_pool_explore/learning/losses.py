@@ -47,6 +47,11 @@ def quantile_huber(quantiles: th.Tensor, targets: th.Tensor) -> th.Tensor:
     return (levels * (above - far_above) + (1 - levels) * (below - far_below)).sum(dim=1).mean() / targets.shape[1]
 
 
+def td_pull(predicted: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """About how hard the TD loss pulls on one sample. Imitation is weighted by it, so one weight suits every task."""
+    return (predicted - targets).abs().clamp(max=1).sum(dim=1).mean()
+
+
 def imitation_loss(values: th.Tensor, actions: th.Tensor, temperature: float = 0.1) -> th.Tensor:
     """Cross-entropy from the softmax of the action values to a teacher's actions."""
     return F.cross_entropy(values / temperature, actions)

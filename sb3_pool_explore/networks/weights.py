@@ -1,4 +1,4 @@
-"""Where a network's first weights come from: a better random start, or a source."""
+"""Where a network's weights start (centred, or from a source), and keeping them centred."""
 
 import math
 from functools import partial
@@ -6,14 +6,40 @@ from functools import partial
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
+from torch import nn
 
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.networks.forward import ValueNetwork
 
+_FIRST_LAYER_GAIN = 4  # sprites cover a small part of a filter, so little of the picture is left once it is centred
 
-def orthogonal_extractor(network: ValueNetwork) -> None:
-    """Start the extractor as SB3's PPO does. Under torch's default, the signal shrinks at every layer."""
+
+def filters_of(network: ValueNetwork) -> list[th.Tensor]:
+    """Views of the extractor's weights, with one row per filter or unit."""
+    layers = [layer for layer in network.features_extractor.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    return [layer.weight.detach().view(len(layer.weight), -1) for layer in layers if layer.weight.requires_grad]
+
+
+def start_centered(network: ValueNetwork) -> None:
+    """Give the extractor orthogonal filters that each sum to zero, so that a flat background excites none of them."""
     network.features_extractor.apply(partial(BasePolicy.init_weights, gain=math.sqrt(2)))
+    for index, filters in enumerate(filters_of(network)):
+        filters.sub_(filters.mean(dim=1, keepdim=True)).mul_(1 if index else _FIRST_LAYER_GAIN)
+
+
+class MeanKeeper:
+    """Undoes any change in a filter's mean weight.
+
+    Pixels and ReLU outputs are all positive, so Adam tends to move all of a filter's weights the same way. That
+    swamps the picture and kills units, unless the learning rate is too low to learn quickly.
+    """
+
+    def __init__(self, network: ValueNetwork) -> None:
+        self._kept = [(filters, filters.mean(dim=1, keepdim=True)) for filters in filters_of(network)]
+
+    def __call__(self) -> None:
+        for filters, means in self._kept:
+            filters.sub_(filters.mean(dim=1, keepdim=True) - means)
 
 
 def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> None:

@@ -74,7 +74,7 @@ def _download(repository: str) -> Path:
         )
     except Exception as error:  # the Hub client passes on those of its HTTP library
         raise InputError(
-            f"the Hub did not give it ({error}). Check the name, your network and `hf auth login`."
+            f"the Hub did not give it. Check the name, your network and `hf auth login`.\n{error}"
         ) from error
     models = _models_in(Path(folder))
     if len(models) != 1:

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import is_atari
+from sb3_pool_explore.envs.inspection import check_trainable
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.settings import Settings
 from sb3_pool_explore.sources import Source, load_source
@@ -39,6 +40,7 @@ class Judge:
         # Envs that finish early play on unscored, and a step of Atari is dear.
         n_envs = min(games, th.get_num_threads() if is_atari(env_id) else 16)
         self.env: VecEnv = make_env(env_id, settings | {"n_envs": n_envs, "normalize": False}, seed + _SEED_OFFSET)
+        check_trainable(self.env)
         self._games, self._generator = games, np.random.default_rng(seed)
 
     def __call__(self, player: Any, games: int | None = None) -> list[float]:

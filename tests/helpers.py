@@ -1,0 +1,86 @@
+"""Small envs, policies and file surgery that several test modules use."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+
+ROOT = Path(__file__).parents[1]
+SMALL = {"buffer_size": 2000, "learning_starts": 50, "batch_size": 8, "seed": 0}
+
+
+class Echo(gym.Env):
+    """The reward is the action, so a return tells who played. Observations are noise."""
+
+    def __init__(self, length=5, n_actions=3, space=None):
+        self.observation_space = space or spaces.Box(-1, 1, (4,), np.float32)
+        self.action_space = spaces.Discrete(n_actions)
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.observation_space.seed(seed)
+        self.t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        self.t += 1
+        return self.observation_space.sample(), float(action), self.t >= self.length, False, {}
+
+
+def images(channels=4, size=36):
+    return spaces.Box(0, 255, (channels, size, size), np.uint8)
+
+
+def always(action):
+    def policy(observation):
+        return action
+
+    policy.__name__ = f"always_{action}"
+    return policy
+
+
+def balance(observation):
+    """Scores 500 on CartPole."""
+    return int(observation @ [0.1, 0.5, 5, 1] > 0)
+
+
+class Watch(BaseCallback):
+    """Keeps what a function makes of the callback at each step. It stops the run after `stop_after` calls."""
+
+    def __init__(self, look=lambda callback: None, stop_after=None):
+        super().__init__()
+        self.look, self.stop_after, self.seen = look, stop_after, []
+
+    def _on_step(self):
+        self.seen.append(self.look(self))
+        return self.n_calls != self.stop_after
+
+
+def weights(model):
+    return model.policy.parameters_to_vector()
+
+
+def rewrite(source, target, data=None, tensors=None):
+    """Copy a model file, changing its JSON and its weights through the given functions."""
+    with zipfile.ZipFile(source) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    if data:
+        content = json.loads(members["data"])
+        members["data"] = json.dumps(data(content) or content)
+    if tensors:
+        file = io.BytesIO()
+        th.save(tensors(th.load(io.BytesIO(members["policy.pth"]))), file)
+        members["policy.pth"] = file.getvalue()
+    Path(target).parent.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return target

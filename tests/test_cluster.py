@@ -1,0 +1,61 @@
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+from helpers import ROOT
+
+from sb3_pool_explore.cli import main
+
+ray = pytest.importorskip("ray")
+
+STUDY = """\
+seeds: 4
+evaluations: 1
+eval_episodes: 1
+settings:
+  n_timesteps: 600
+  env_wrapper: {{test_cluster.KilledOnce: {{folder: {folder}}}}}
+tasks: [CartPole-v1]
+methods:
+  pool: {{source_models: agent.zip}}
+"""
+
+
+class KilledOnce(gym.Wrapper):
+    """Notes its node and takes the driver's source away. The first worker to get far enough is killed."""
+
+    def __init__(self, env, folder):
+        super().__init__(env)
+        self.folder, self.steps = Path(folder), 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 550:
+            (self.folder / f"node-{ray.get_runtime_context().get_node_id()}").touch()
+            (self.folder / "agent.zip").unlink(missing_ok=True)
+            if not (self.folder / "killed").exists():
+                (self.folder / "killed").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return self.env.step(action)
+
+
+def test_two_nodes_finish_a_study_though_a_worker_is_killed(cartpole_zip, tmp_path, monkeypatch):
+    from ray.cluster_utils import Cluster
+
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    shutil.copy(cartpole_zip, "agent.zip")
+    Path("study.yml").write_text(STUDY.format(folder=tmp_path))
+    node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    try:
+        cluster.add_node(**node)
+        assert main(["study", "study.yml", "--out", "out", "--ray", cluster.address]) == 0
+    finally:
+        cluster.shutdown()
+    assert Path("killed").exists() and len(list(Path().glob("node-*"))) == 2
+    assert len(list(Path("out").rglob("model.zip"))) == 4
+    assert "agent" in Path("out/sources.csv").read_text()

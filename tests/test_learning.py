@@ -1,0 +1,203 @@
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from helpers import SMALL, Echo, Watch, always, images, weights
+from hypothesis import given
+from hypothesis import strategies as st
+from sb3_contrib import QRDQN
+from sb3_contrib.common.utils import quantile_huber_loss
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
+
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN
+from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.learning.losses import quantile_huber, td_targets
+from sb3_pool_explore.networks import graphs
+from sb3_pool_explore.networks.forward import bind, is_standard
+from sb3_pool_explore.networks.pong import PongCNN
+
+
+def test_double_q_target_takes_the_online_choice_and_the_target_value():
+    online, target = th.tensor([[1.0, 5.0], [3.0, 2.0]]), th.tensor([[10.0, 4.0], [6.0, 8.0]])
+    found = td_targets(th.tensor([[1.0], [2.0]]), th.tensor([[0.5], [0.0]]), target, online)
+    assert found.tolist() == [[1 + 0.5 * 4], [2]]
+
+
+@pytest.mark.parametrize(
+    ("ending", "n_steps", "target"),
+    [
+        (None, 1, 2 + 0.5 * 4),
+        ("terminated", 1, 2),
+        ("truncated", 1, 2 + 0.5 * 4),
+        (None, 3, 2 + 0.5 * 6 + 0.25 * 8 + 0.125 * 4),
+        ("terminated", 3, 2 + 0.5 * 6),
+        ("truncated", 3, 2 + 0.5 * 6 + 0.25 * 4),
+    ],
+)
+@pytest.mark.parametrize("loss", ["huber", "squared"])
+def test_loss_on_values_worked_by_hand(ending, n_steps, target, loss, monkeypatch):
+    model = DoubleDQN(
+        "MlpPolicy", Echo(n_actions=2), gamma=0.5, n_steps=n_steps, loss=loss, policy_kwargs={"net_arch": []}
+    )
+    model.set_logger(Logger(None, []))
+    for network, values in ((model.q_net, [0.0, 1.0]), (model.q_net_target, [100.0, 4.0])):
+        network.q_net[0].bias.data = th.tensor(values)
+    nothing = np.zeros((1, 4))
+    for step, reward in enumerate([2, 6, 8, 50]):
+        done = ending is not None and step == min(n_steps - 1, 1)
+        infos = [{"TimeLimit.truncated": done and ending == "truncated"}]
+        model.replay_buffer.add(nothing, nothing, np.array([0]), np.array([reward]), np.array([done]), infos)
+    monkeypatch.setattr(np.random, "randint", lambda *args, size, **kwargs: np.zeros(size, int))
+    model.train(1, 1)
+    assert model.logger.name_to_value["train/loss"] == pytest.approx(target - 0.5 if loss == "huber" else target**2)
+
+
+@given(st.integers(1, 40), st.sampled_from([0.1, 1.0, 20.0]), st.sampled_from([0.0, -100.0]))
+def test_quantile_loss_and_gradient_equal_sb3_contribs(n_quantiles, spread, level):
+    th.manual_seed(0)
+    quantiles, targets = level + spread * th.randn(2, 5, n_quantiles)
+    quantiles.requires_grad_()
+    ours, theirs = quantile_huber(quantiles, targets), quantile_huber_loss(quantiles, targets)
+    th.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-5)
+    th.testing.assert_close(*(th.autograd.grad(loss, quantiles) for loss in (ours, theirs)), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN])
+@pytest.mark.parametrize(
+    ("space", "extractor"), [(images(), NatureCNN), (images(3, 42), NatureCNN), (images(1, 84), PongCNN), (None, None)]
+)
+def test_fast_forward_equals_sb3s(algorithm, space, extractor):
+    kwargs = {"features_extractor_class": extractor} if extractor else {}
+    model = algorithm("MlpPolicy", Echo(space=space), policy_kwargs=kwargs, **SMALL)
+    network = next(model.policy.children())
+    batch = th.as_tensor(np.array([model.observation_space.sample() for _ in range(3)]))
+    assert is_standard(network)
+    ours, theirs = bind(network, th.float32)(batch), network(batch)
+    th.testing.assert_close(ours, theirs)
+    th.testing.assert_close(*(th.autograd.grad(out.square().sum(), network.parameters()) for out in (ours, theirs)))
+    th.testing.assert_close(bind(network, th.bfloat16)(batch), theirs, rtol=0, atol=3e-3)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(DoubleDQN, DQN), (PoolQRDQN, QRDQN)])
+@pytest.mark.parametrize("optimizer", [th.optim.Adam, th.optim.AdamW, th.optim.RMSprop])
+def test_gradient_steps_equal_sb3s_while_both_networks_agree(ours, theirs, optimizer):
+    experience = DQN("MlpPolicy", Echo(), **SMALL).learn(40).replay_buffer
+    results = []
+    for algorithm in (ours, theirs):
+        kwargs = {"optimizer_class": optimizer, "optimizer_kwargs": {"eps": 1e-2}}
+        model = algorithm("MlpPolicy", Echo(), learning_rate=0.01, max_grad_norm=0.05, policy_kwargs=kwargs, **SMALL)
+        model.set_logger(Logger(None, []))
+        model.replay_buffer, start = experience, weights(model)
+        online, target = model.policy.children()
+        for _ in range(3):
+            model.train(1, 8)
+            target.load_state_dict(online.state_dict())
+        results.append(weights(model) - start)
+    assert np.abs(results[1]).max() > 1e-3
+    np.testing.assert_allclose(*results, atol=1e-6)
+
+
+def test_learning_rate_schedule_is_followed():
+    model = DoubleDQN(
+        "MlpPolicy", Echo(), learning_rate=LinearSchedule(1e-2, 0, 0.5), target_update_interval=10**6, **SMALL
+    )
+    watch = Watch(lambda callback: weights(callback.model))
+    model.learn(200, watch)
+    assert not np.array_equal(watch.seen[60], watch.seen[90])
+    assert np.array_equal(watch.seen[110], watch.seen[-1])
+
+
+@pytest.mark.parametrize("n_envs", [1, 3, 8])
+def test_steps_per_update_holds_at_any_number_of_envs(n_envs):
+    model = DoubleDQN("MlpPolicy", make_vec_env(Echo, n_envs), steps_per_update=4, **SMALL | {"learning_starts": 0})
+    assert model.learn(240)._n_updates == 60
+
+
+class Normed(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 4)
+        self.norm = nn.BatchNorm1d(4)
+
+    def forward(self, observations):
+        return self.norm(observations["a"])
+
+
+def test_custom_extractor_on_dicts_counts_one_batch_per_update():
+    env = Echo(space=spaces.Dict(a=spaces.Box(-1, 1, (4,)), b=spaces.Discrete(2)))
+    model = DoubleDQN("MultiInputPolicy", env, policy_kwargs={"features_extractor_class": Normed}, **SMALL).learn(100)
+    assert model.q_net.features_extractor.norm.num_batches_tracked == model._n_updates > 0
+
+
+def test_dueling_head_learns_the_value_for_all_actions_at_once():
+    model = DoubleDQN("MlpPolicy", Echo(), dueling=True, **SMALL)
+    batch = th.rand(2, 4)
+    before = model.q_net(batch)
+    model.q_net.q_net[-1].value_bias.data += 1
+    model.q_net.q_net[-1].bias.data += 5
+    th.testing.assert_close(model.q_net(batch), before + 1)
+
+
+def test_continuous_actions_are_refused_with_a_mend():
+    with pytest.raises(InputError, match=r"Discrete.*SAC"):
+        DoubleDQN("MlpPolicy", "Pendulum-v1")
+
+
+@pytest.mark.parametrize("argument", [{"loss": "hubber"}, {"precision": "fp23"}, {"strategy": "tesis"}])
+def test_misspelt_choices_get_a_suggestion(argument):
+    with pytest.raises(InputError, match="Did you mean"):
+        PoolDQN("MlpPolicy", Echo(), **argument)
+
+
+@pytest.fixture
+def pretend_graphs(monkeypatch):
+    """On a CPU, do as a CUDA graph does: a replay reads only the captured inputs and overwrites one output."""
+    replays = []
+
+    class Replay:
+        def __init__(self, function, slots):
+            self.function, self.slots, self.result = function, slots, th.zeros(())
+
+        def replay(self):
+            replays.append(self)
+            value = self.function(*self.slots)
+            self.result.data = value
+
+    def capture(self, slots):
+        graph = Replay(self._function, slots)
+        return graph, slots, graph.result
+
+    monkeypatch.setattr(graphs, "uses_graphs", lambda device: True)
+    monkeypatch.setattr(graphs.Graphed, "_capture", capture)
+    return replays
+
+
+def train_with_a_teacher(device="cpu"):
+    env = make_vec_env(lambda: Echo(space=images()), 2)
+    model = PoolDQN(
+        "CnnPolicy", env, source_models=[always(2)], steps_per_update=1, learning_rate=1e-3, device=device, **SMALL
+    )
+    model.learn(200)
+    assert model.pool_summary().helpers
+    assert model.predict(env.reset(), deterministic=True)[0].tolist() == [2, 2]
+    return model
+
+
+def test_graph_path_loses_no_update(pretend_graphs):
+    model = train_with_a_teacher()
+    assert model._n_updates == 150 == model.policy.optimizer.state_dict()["state"][0]["step"]
+    assert len(set(pretend_graphs)) >= 2  # acting, and learning with a lesson
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
+def test_cuda_path_learns_and_opens_on_a_cpu():
+    model = train_with_a_teacher("cuda")
+    assert model.learner.graphed and model.replay_buffer.frames.on_gpu
+    assert model._n_updates == 150 == model.policy.optimizer.state_dict()["state"][0]["step"]
+    model.save("model")
+    DQN.load("model", make_vec_env(lambda: Echo(space=images()), 2), device="cpu").learn(100)

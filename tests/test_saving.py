@@ -1,0 +1,154 @@
+import json
+import subprocess
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+import torch as th
+from helpers import SMALL, Echo, Watch, always, balance, images, rewrite, weights
+from sb3_contrib import QRDQN
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, make_atari_vec_env, preset
+from sb3_pool_explore.errors import InputError
+
+
+def test_a_dueling_pool_model_opens_and_trains_in_plain_dqn_without_this_package():
+    model = PoolDQN("CnnPolicy", make_atari_vec_env("Breakout"), source_models="held", **preset() | SMALL).learn(100)
+    model.save("model")
+    batch = model.replay_buffer.sample(4).observations
+    th.save((batch, model.q_net(batch).detach()), "expected.pt")
+    script = """
+import sys; sys.modules["sb3_pool_explore"] = None
+import torch, ale_py
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
+model = DQN.load("model", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4))
+batch, expected = torch.load("expected.pt")
+torch.testing.assert_close(model.q_net(batch), expected)
+model.learn(55)
+"""
+    subprocess.run([sys.executable, "-W", "error::UserWarning", "-c", script], check=True)
+
+
+def test_dueling_training_goes_on_the_same_after_a_load():
+    model = DoubleDQN("MlpPolicy", Echo(), dueling=True, **SMALL).learn(200)
+    model.save("model")
+    loaded = DoubleDQN.load("model", Echo())
+    loaded.replay_buffer = model.replay_buffer
+    loaded.set_logger(model.logger)
+    for one in (model, loaded):
+        np.random.seed(0)
+        one.train(5, 8)
+    th.testing.assert_close(loaded.q_net.state_dict(), model.q_net.state_dict())
+
+
+@pytest.mark.parametrize(("plain", "ours"), [(DQN, PoolDQN), (QRDQN, PoolQRDQN)])
+def test_plain_files_open_and_take_a_pool(plain, ours):
+    original = plain("MlpPolicy", Echo(), exploration_fraction=0.5, **SMALL).learn(200)
+    original.save("plain")
+    model = ours.load("plain", Echo(), source_models=[always(2)], strategy="thesis")
+    assert np.array_equal(weights(model), weights(original))
+    watch = Watch(lambda callback: callback.model.exploration_rate)
+    model.learn(1000, watch, reset_num_timesteps=False)
+    assert set(watch.seen) == {original.exploration_final_eps}
+    assert model.pool_summary()[0].steps > 0
+
+
+@pytest.mark.parametrize("strategy", ["thesis", "adaptive"])
+def test_resume_goes_on_with_other_envs(strategy, cartpole_zip):
+    epsilon = {"exploration_fraction": 2.0, "exploration_initial_eps": 1.0, "exploration_final_eps": 0.0}
+    model = PoolDQN("MlpPolicy", "CartPole-v1", source_models=[cartpole_zip], strategy=strategy, **epsilon, **SMALL)
+    model.learn(400).save("model")
+    loaded = PoolDQN.load("model", make_vec_env("CartPole-v1", 4), batch_size=4)
+    assert loaded.scoreboard.to_json() == model.scoreboard.to_json()
+    watch = Watch(lambda callback: callback.model.exploration_rate)
+    loaded.learn(2000, watch, reset_num_timesteps=False)
+    assert (watch.seen[0], watch.seen[50], watch.seen[100]) == pytest.approx((0.5, 0.25, 0))
+    assert (
+        loaded.num_timesteps
+        == 2400
+        == loaded.scoreboard.learner.steps + sum(row.steps for row in loaded.pool_summary())
+    )
+
+
+def test_imitation_goes_on_after_a_resume():
+    model = PoolDQN("MlpPolicy", Echo(), source_models=[always(2)], **SMALL).learn(200)
+    model.save("model")
+    loaded = PoolDQN.load("model", Echo(), source_models=[always(2)]).learn(20, reset_num_timesteps=False)
+    assert loaded.pool_summary().helpers[0].taught_steps == model.pool_summary().helpers[0].taught_steps + 20
+
+
+def test_overrides_at_load_reach_the_replay():
+    DoubleDQN("MlpPolicy", Echo(), n_steps=3, **SMALL).save("model")
+    buffer = DoubleDQN.load("model", Echo(), n_steps=5, gamma=0.5).replay_buffer
+    assert (buffer.n_steps, buffer.gamma) == (5, 0.5)
+
+
+def test_missing_sources_allow_predict_and_are_named_by_learn(cartpole_zip, tmp_path):
+    old = rewrite(cartpole_zip, tmp_path / "old" / "agent.zip")
+    model = PoolDQN("MlpPolicy", "CartPole-v1", source_models=[old, balance], strategy="thesis", **SMALL).learn(100)
+    model.save("model")
+    old.parent.rename("new")
+    loaded = PoolDQN.load("model", make_vec_env("CartPole-v1"))
+    assert loaded.predict(np.zeros(4), deterministic=True)[0] == model.predict(np.zeros(4), deterministic=True)[0]
+    loaded.save("again")
+    with pytest.raises(FileNotFoundError, match=r"balance.*agent\.zip.*source_models="):
+        PoolDQN.load("again", make_vec_env("CartPole-v1")).learn(10)
+    mended = PoolDQN.load("model", make_vec_env("CartPole-v1"), source_models=["new", balance])
+    assert mended.learn(4, reset_num_timesteps=False).pool_summary()[0].episodes == model.pool_summary()[0].episodes > 0
+    assert PoolDQN.load("model", make_vec_env("CartPole-v1"), source_models=[]).learn(4).pool_summary() == []
+
+
+def test_a_full_disk_leaves_the_last_good_file(tmp_path, monkeypatch):
+    model = DoubleDQN("MlpPolicy", Echo(), **SMALL)
+    model.save("model")
+    good = (tmp_path / "model.zip").read_bytes()
+
+    def full_disk(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(th, "save", full_disk)
+    with pytest.raises(OSError, match=r"No space left.*unchanged.*model\.zip"):
+        model.learn(60).save("model")
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model.zip": good}
+
+
+def test_a_kill_in_mid_save_leaves_the_last_good_file():
+    script = """
+import os, torch
+from sb3_pool_explore import DoubleDQN
+model = DoubleDQN("MlpPolicy", "CartPole-v1").learn(8)
+model.save("model")
+torch.save = lambda *args: os._exit(9)
+model.learn(16).save("model")
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+    assert DoubleDQN.load("model").num_timesteps == 8
+
+
+def test_files_carry_a_format_and_a_newer_one_is_refused():
+    DoubleDQN("MlpPolicy", Echo(), **SMALL).save("model")
+    assert json.loads(zipfile.ZipFile("model.zip").read("data"))["pool_explore_format"] == 1
+    with pytest.raises(InputError, match="Upgrade"):
+        DoubleDQN.load(rewrite("model.zip", "newer.zip", data=lambda data: data.update(pool_explore_format=2)))
+
+
+@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
+def test_fine_tuning_carries_the_head_across_joysticks(algorithm):
+    kwargs = {"n_quantiles": 3} if algorithm is PoolQRDQN else {}
+    source = algorithm("CnnPolicy", make_atari_vec_env("Breakout", screen_size=36), policy_kwargs=dict(kwargs), **SMALL)
+    env = make_atari_vec_env("Pong", screen_size=36)
+    model = algorithm("CnnPolicy", env, init_from=source, policy_kwargs=dict(kwargs), **SMALL | {"seed": 1})
+    batch = th.as_tensor(env.reset())
+    for network in model._networks():  # RIGHTFIRE and LEFTFIRE start as FIRE
+        th.testing.assert_close(network(batch), source._networks()[0](batch)[..., [0, 1, 2, 3, 1, 1]])
+
+
+def test_fine_tuning_names_a_layer_that_differs():
+    source = DQN("CnnPolicy", Echo(space=images()), **SMALL)
+    with pytest.raises(InputError, match=r"linear.*512.*256.*policy_kwargs"):
+        DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, **preset() | SMALL)
