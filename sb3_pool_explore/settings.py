@@ -18,7 +18,9 @@ ENV_KEYS = ("n_envs", "env_wrapper", "env_kwargs", "vec_env_wrapper", "frame_sta
 RUN_KEYS = ("policy", "n_timesteps")
 
 _SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
-_COUNTS = re.compile(r"(.*_)?(steps|timesteps|step|size|starts|interval|freq|envs|update|stack|episodes|evaluations)")
+_COUNTS = re.compile(
+    r"(.*_)?(steps|timesteps|step|size|starts|interval|freq|envs|update|stack|episodes|evaluations|seeds)"
+)
 _TEXT_KEYS = ("source_models", "init_from", "name", "env")
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_kwargs", "strategy_kwargs", "normalize")
 

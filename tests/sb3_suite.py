@@ -5,6 +5,7 @@
 The tests come from the source distribution of the installed SB3, which this downloads.
 """
 
+import inspect
 import os
 import subprocess
 import sys
@@ -26,12 +27,24 @@ def pytest_configure():
     stable_baselines3.DQN = stable_baselines3.dqn.DQN = getattr(sb3_pool_explore, os.environ[REBOUND])
 
 
+def pytest_collection_modifyitems(items):
+    """Keep the cases that have DQN as a parameter, or that use it and take no other algorithm."""
+
+    def uses_dqn(item):
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        return "dqn" in item.name.lower() or (
+            "model_class" not in parameters and "DQN" in inspect.getsource(item.function)
+        )
+
+    items[:] = filter(uses_dqn, items)
+
+
 def run(name, archive):
     folder = archive.parent / name
     with tarfile.open(archive) as source:
         source.extractall(folder, [member for member in source if "/tests/" in member.name], filter="data")
     environment = os.environ | {REBOUND: name, "PYTHONPATH": str(Path(__file__).parent.absolute())}
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "sb3_suite", "-k", "dqn", "--tb=short", "--disable-warnings"]
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "sb3_suite", "--tb=short", "--disable-warnings"]
     return subprocess.Popen(command, cwd=next(folder.iterdir()), env=environment)
 
 

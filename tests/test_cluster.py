@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import socket
 from pathlib import Path
 
 import gymnasium as gym
@@ -8,7 +9,9 @@ import pytest
 from helpers import ROOT
 
 from sb3_pool_explore.cli import main
+from sb3_pool_explore.study.cluster import without_api_server
 
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: use the loopback address alone
 ray = pytest.importorskip("ray")
 
 STUDY = """\
@@ -46,11 +49,11 @@ def test_two_nodes_finish_a_study_though_a_worker_is_killed(cartpole_zip, tmp_pa
     from ray.cluster_utils import Cluster
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     shutil.copy(cartpole_zip, "agent.zip")
     Path("study.yml").write_text(STUDY.format(folder=tmp_path))
-    node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    node = {"num_cpus": 1, "object_store_memory": 10**8}
+    with without_api_server():
+        cluster = Cluster(initialize_head=True, head_node_args=node)
     try:
         cluster.add_node(**node)
         assert main(["study", "study.yml", "--out", "out", "--ray", cluster.address]) == 0
@@ -59,3 +62,11 @@ def test_two_nodes_finish_a_study_though_a_worker_is_killed(cartpole_zip, tmp_pa
     assert Path("killed").exists() and len(list(Path().glob("node-*"))) == 2
     assert len(list(Path("out").rglob("model.zip"))) == 4
     assert "agent" in Path("out/sources.csv").read_text()
+
+
+def test_a_dead_address_fails_at_once(capsys):
+    Path("study.yml").write_text("tasks: [CartPole-v1]\nmethods: [alone]")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert main(["study", "study.yml", "--out", "out", "--ray", f"127.0.0.1:{closed.getsockname()[1]}"]) == 2
+    assert "No Ray cluster answers" in capsys.readouterr().err

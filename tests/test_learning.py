@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 import torch as th
@@ -70,7 +69,14 @@ def test_quantile_loss_and_gradient_equal_sb3_contribs(n_quantiles, spread, leve
 
 @pytest.mark.parametrize("algorithm", [DQN, QRDQN])
 @pytest.mark.parametrize(
-    ("space", "extractor"), [(images(), NatureCNN), (images(3, 42), NatureCNN), (images(1, 84), PongCNN), (None, None)]
+    ("space", "extractor"),
+    [
+        (images(), NatureCNN),
+        (images(3, 42), NatureCNN),
+        (images(1, 84), PongCNN),
+        (images(1, 40), NatureCNN),
+        (None, None),
+    ],
 )
 def test_fast_forward_equals_sb3s(algorithm, space, extractor):
     kwargs = {"features_extractor_class": extractor} if extractor else {}

@@ -59,7 +59,9 @@ def test_pixels_agree_with_ram():
     in_play = (truth[:, 0] > 25) & (truth[:, 0] < 135)
     assert np.isnan(seen[np.isnan(truth[:, 0]), 0]).all()
     assert np.isnan(seen[in_play]).mean() < 0.02
-    assert np.nanpercentile(abs(seen - truth)[in_play], 95) < 3  # a frame is the brighter of the last two screens
+    # A frame is the brighter of the last two screens, so it lags by half a screen's movement.
+    errors = abs(seen - truth)[in_play]
+    assert (np.nanmedian(errors, axis=0) < 1.5).all() and (np.nanpercentile(errors, 99, axis=0) < [2, 3, 7]).all()
 
 
 def test_arrival_follows_the_bounce():

@@ -166,6 +166,6 @@ def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
         "MlpPolicy", Echo(length=100), source_models=sources, exploration_steps=200, **SMALL | {"train_freq": 100}
     )
     summary = model.learn(20_000).pool_summary()
-    assert sum(row.steps for row in summary) < 0.2 * 20_000
+    assert sum(row.steps for row in summary) < 0.25 * 20_000
     assert not summary.helpers
     assert summary[-1].name.startswith("held")

@@ -130,7 +130,7 @@ def test_a_killed_study_leaves_no_worker_and_goes_on(in_threads):
         ("[held]", "[gone.zip]", "gone.zip"),
         ("[held]", "[starter:Alien]", "expects observations"),
         ("source_models: [held]", "strategy: thessis", "Did you mean 'thesis'"),
-        ("source_models: [held]", "learning_rate: 0,001", "learning_rate"),
+        ("source_models: [held]", "learning_rate: 0,001", "not 0,001"),
         ("source_models: [held]", "env_wrapper: nowhere.Wrapper", "Cannot import"),
         ("  pool:", "  alone:", "given twice"),
         ("  pool:", "  no:", "in quotes"),
@@ -144,6 +144,18 @@ def test_mistakes_fail_before_anything_runs(old, new, message, capsys):
     assert study(STUDY.replace(old, new)) == 2
     assert message in capsys.readouterr().err
     assert not Path("out").exists()
+
+
+def test_a_study_can_be_cut_down():
+    file = ROOT / "benchmarks/studies/thesis_fig_4_1.yml"
+    runs = read_study(file, scale=0.01, seeds=2, only=["Amidar"]).runs
+    assert {(run.task, run.seed) for run in runs} == {("Amidar", 0), ("Amidar", 1)}
+    (settings, _) = (run.settings for run in runs if run.method == "pool")
+    assert (settings["n_timesteps"], settings["strategy_kwargs"]["steps"], settings["buffer_size"]) == (
+        10_000,
+        3000,
+        10_000,
+    )
 
 
 def test_a_file_as_people_save_it_reads_the_same(cartpole_zip, tmp_path, monkeypatch):

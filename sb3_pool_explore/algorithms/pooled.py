@@ -100,8 +100,8 @@ class Pooled(FastQLearning):
 
     def _generator(self) -> np.random.Generator:
         """The pool's own randomness. It follows the global seed without drawing from it."""
-        _, keys, position, *_ = np.random.get_state()
-        return np.random.default_rng([*keys[:4], position, self.num_timesteps])  # type: ignore[index,list-item]
+        state = np.random.get_state(legacy=False)["state"]
+        return np.random.default_rng([*state["key"][:4], state["pos"], self.num_timesteps])
 
     def _setup_learn(
         self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any

@@ -102,13 +102,14 @@ class FastQLearning(SafeSaving):
         self._describe_env()
         automatic = self.replay_buffer_class is None or self.replay_buffer_class in _SB3_BUFFERS
         if automatic and self.replay_buffer is None and is_image_space(self.observation_space):
+            options: dict[str, Any] = {"frame_stack": self.frame_stack, **self._returns(), **self.replay_buffer_kwargs}
             self.replay_buffer = FrameReplayBuffer(
                 self.buffer_size,
                 self.observation_space,  # type: ignore[arg-type]
                 self.action_space,
                 self.device,
                 self.n_envs,
-                **self.replay_buffer_kwargs | {"frame_stack": self.frame_stack, **self._returns()},
+                **options,
             )
         chosen = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
         super()._setup_model()
@@ -208,7 +209,7 @@ class FastQLearning(SafeSaving):
     def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         if mask.any():
             whole = self.learner.graphed or mask.all()  # a graph has one shape
-            observations = obs_as_tensor(self._last_obs if whole else take(self._last_obs, mask), self.device)
+            observations = obs_as_tensor(take(self._last_obs, slice(None) if whole else mask), self.device)
             greedy = self.learner.act(observations).cpu().numpy()
             actions[mask] = greedy[mask] if whole else greedy
         return actions
@@ -232,12 +233,13 @@ class FastQLearning(SafeSaving):
         (gradient_steps, batch_size), self._owed_updates = self._owed_updates, None
         self._log_loss()
         self._update_learning_rate(self.policy.optimizer)
-        per_draw, total = self._batches_per_draw(batch_size), 0.0
+        per_draw = self._batches_per_draw(batch_size)
+        total: Any = 0
         for done in range(0, gradient_steps, per_draw):
             steps = min(per_draw, gradient_steps - done)
             samples = self.replay_buffer.sample(steps * batch_size, env=self._vec_normalize_env)
             total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps, batch_size))
-        self._latest_loss = th.as_tensor(total) / gradient_steps
+        self._latest_loss = total / gradient_steps
         self._n_updates += gradient_steps
 
     def _batches_per_draw(self, batch_size: int) -> int:

@@ -16,6 +16,12 @@ def count(text: str) -> int:
     return int(value)
 
 
+def factor(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"{text} is not a number above 0")
+    return float(text)
+
+
 def seed(text: str) -> int:
     if not 0 <= int(text) < 2**31:
         raise argparse.ArgumentTypeError(f"{text} is not from 0 to {2**31 - 1}")
@@ -58,6 +64,9 @@ def make_parser() -> argparse.ArgumentParser:
     study = commands.add_parser("study", help="run tasks x methods x seeds from a YAML file, then write the report")
     study.add_argument("file", type=path)
     study.add_argument("--out", type=path, required=True, help="the study's folder; finished runs in it are kept")
+    study.add_argument("--scale", type=factor, default=1.0, help="multiplies the length of runs and schedules")
+    study.add_argument("--seeds", type=count, help="this many seeds, in place of the file's")
+    study.add_argument("--tasks", nargs="+", default=[], metavar="TASK", help="only these tasks")
     study.add_argument("--workers", type=count, help="runs at once (default: one per core)")
     study.add_argument(
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster, or a local one"

@@ -23,7 +23,7 @@ def audition(arguments: Namespace) -> None:
 
 
 def study(arguments: Namespace) -> int:
-    planned = read_study(arguments.file)
+    planned = read_study(arguments.file, arguments.scale, arguments.seeds, arguments.tasks)
     failed = run_study(planned, arguments.out, arguments.workers, arguments.ray)
     if len(failed) < len(planned.runs):
         report(Namespace(folder=arguments.out))

@@ -20,7 +20,7 @@ class Console:
 
     def __init__(self, rom: str, terminal_on_life_loss: bool, **emulator_kwargs: Any) -> None:
         self._in_colour = rom in GREY_FROM_COLOUR
-        self._emulator = AtariVectorEnv(
+        self._emulator: Any = AtariVectorEnv(
             rom,
             num_envs=1,
             num_threads=1,

@@ -54,7 +54,7 @@ def game_spec(env_id: str) -> EnvSpec:
 def game_actions(rom: str) -> tuple[str, ...]:
     """The meanings of a game's minimal action set."""
     emulator = ale_py.ALEInterface()
-    emulator.loadROM(ale_py.roms.get_rom_path(rom))
+    emulator.loadROM(ale_py.roms.get_rom_path(rom))  # type: ignore[arg-type]
     return tuple(action.name for action in emulator.getMinimalActionSet())
 
 

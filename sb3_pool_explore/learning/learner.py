@@ -54,7 +54,9 @@ class Learner:
         self._keep_means = MeanKeeper(online) if centered else None
         self.graphed = self._standard and fused and graphs.uses_graphs(online.device)
         self.act: Callable[..., th.Tensor] = graphs.Graphed(self._act) if self.graphed else self._act
-        self._update = graphs.Graphed(self._gradient_steps) if self.graphed else self._gradient_steps
+        self._update: Callable[..., th.Tensor] = (
+            graphs.Graphed(self._gradient_steps) if self.graphed else self._gradient_steps
+        )
 
     def update(
         self, samples: ReplayBufferSamples | DictReplayBufferSamples, steps: int, gamma: float, lesson: Lesson | None
@@ -116,7 +118,9 @@ class Learner:
         loss = td_loss = self._criterion(predicted, targets)
         if lesson:
             seen, advised, weight = lesson
-            loss = loss + weight * td_pull(predicted.detach(), targets) * imitation_loss(action_values(online(seen)), advised)
+            loss = loss + weight * td_pull(predicted.detach(), targets) * imitation_loss(
+                action_values(online(seen)), advised
+            )
         self._descend(loss)
         if self._keep_means:
             self._keep_means()

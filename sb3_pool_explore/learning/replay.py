@@ -65,8 +65,8 @@ class FrameReplayBuffer(NStepReplayBuffer):
 def make_room(buffer: ReplayBuffer, steps: int) -> None:
     """Prepare for a run of ``steps`` steps, or refuse it if the replay that it fills would not fit in memory."""
     rows = min(-(-steps // buffer.n_envs), buffer.buffer_size - buffer.size())
-    framed = isinstance(buffer, FrameReplayBuffer)
-    row_bytes = buffer.frames.row_bytes if framed else _array_bytes(vars(buffer)) // buffer.buffer_size
+    frames = buffer.frames if isinstance(buffer, FrameReplayBuffer) else None
+    row_bytes = frames.row_bytes if frames else _array_bytes(vars(buffer)) // buffer.buffer_size
     available = psutil.virtual_memory().available
     if rows * row_bytes > available:
         fitting = int(0.8 * available / row_bytes + buffer.size()) * buffer.n_envs
@@ -74,9 +74,9 @@ def make_room(buffer: ReplayBuffer, steps: int) -> None:
             f"This run would fill {rows * row_bytes / 1e9:.1f} GB of replay, but {available / 1e9:.1f} GB of memory "
             f"is free. Pass buffer_size={fitting} or less."
         )
-    if framed:
-        buffer.frames.device = buffer.device
-        buffer.frames.reserve(rows + 1)
+    if frames:
+        frames.device = buffer.device
+        frames.reserve(rows + 1)
 
 
 def _array_bytes(fields: dict[str, Any]) -> int:

@@ -66,7 +66,7 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
     if isinstance(extractor, FlattenExtractor):
         layers = [partial(th.flatten, start_dim=1)]
     else:
-        first, *rest = *extractor.cnn, *extractor.linear
+        first, *rest = list(extractor.cnn) + list(extractor.linear)
         layers = [_bind_pixel_layer(first, network.observation_space, dtype), *(_bind(layer, dtype) for layer in rest)]
     layers += [th.Tensor.float, *(_bind(layer, th.float32) for layer in head_of(network))]
     if isinstance(network, QuantileNetwork):
@@ -113,6 +113,6 @@ def _bind_pixel_layer(layer: nn.Conv2d, space: Any, dtype: th.dtype) -> Forward:
 def _blocks_to_channels(pixels: th.Tensor) -> th.Tensor:
     """``pixel_unshuffle(pixels, 4)`` in channels-last order, moving four pixels at a time as one 32-bit word."""
     batch, channels, height, width = pixels.shape
-    words = pixels.to(th.uint8).contiguous().view(th.int32).view(batch, channels, height // 4, 4, width // 4)
+    words = pixels.to(th.uint8).contiguous().view(-1).view(th.int32).view(batch, channels, height // 4, 4, width // 4)
     words = words.transpose(2, 3).reshape(batch, channels * 4, height // 4, width // 4)
     return words.contiguous(memory_format=th.channels_last).permute(0, 2, 3, 1).view(th.uint8).permute(0, 3, 1, 2)

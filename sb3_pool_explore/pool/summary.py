@@ -52,7 +52,7 @@ class PoolSummary(list[SourceSummary]):
         lines += [
             f"{r.name:{width}}  {r.episodes:8,}  {r.steps:9,}  {r.mean_return:11.2f}  {r.share:5.0%}" for r in self
         ]
-        return "\n".join([*lines, *map(str, self.helpers or ["No source was imitated."])])
+        return "\n".join([*lines, *([str(helper) for helper in self.helpers] or ["No source was imitated."])])
 
 
 def log_pool(board: Scoreboard, logger: Logger) -> None:

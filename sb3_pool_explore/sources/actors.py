@@ -37,7 +37,7 @@ class PolicyActor(Actor):
         self.policy = policy.requires_grad_(False)
         self.value_network: Any = getattr(policy, "q_net", None) or getattr(policy, "quantile_net", None)
         self._dtype = th.float32
-        self._greedy: Callable[[th.Tensor], th.Tensor] | None = None
+        self._greedy: Callable[..., th.Tensor] | None = None
 
     def prepare(self, n_targets: int, device: th.device, dtype: th.dtype, seed: int | None) -> None:
         self.policy.to(device)

@@ -82,7 +82,7 @@ def pool_entries(source_models: Any, env: VecEnv | None) -> list[tuple[Any, Opti
         thing, options = _split_options(item)
         found = [thing]
         if isinstance(thing, os.PathLike) or (isinstance(thing, str) and not BUILT_IN.fullmatch(thing)):
-            found = expand(os.fspath(thing), env and atari_rom(env))
+            found = expand(os.fspath(thing), atari_rom(env) if env else None)
         for one in found:
             identity = os.path.realpath(one) if isinstance(one, str) else id(one)
             entries.setdefault((identity, repr(sorted(options.items()))), (one, options))

@@ -97,4 +97,5 @@ def _imported_module_class(path: str) -> type[nn.Module]:
 
 
 def _descendants(cls: type) -> list[Any]:
-    return [found for child in type.__subclasses__(cls) for found in (child, *_descendants(child))]
+    children: list[type] = type.__subclasses__(cls)
+    return [found for child in children for found in (child, *_descendants(child))]

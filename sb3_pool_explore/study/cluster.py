@@ -1,10 +1,13 @@
 """Runs on a Ray cluster. Sources travel out with each run and results travel back, so no disk is shared."""
 
 import os
+import socket
 import tempfile
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch as th
 
@@ -20,13 +23,19 @@ RETRIES = 3  # of a run whose worker or node dies
 
 def run_on_ray(runs: list[Run], address: str) -> Events:
     """:param address: A cluster's address, or ``local`` to start one."""
+    if address == "local":  # Ray reads this on import, on any system, and then listens on the loopback address alone
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
         import ray
     except ImportError as error:
         raise InputError("--ray needs Ray. Install this package with its `ray` extra.") from error
     try:
-        ray.init(address, log_to_driver=False, include_dashboard=False if address == "local" else None)
-    except ConnectionError as error:
+        host, _, port = address.rpartition("//")[2].rpartition(":")
+        if port.isdigit():  # Ray would go on trying for many minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        with without_api_server():
+            ray.init(address, log_to_driver=False)
+    except OSError as error:
         raise InputError(f"No Ray cluster answers at {address}. Start one, or use --ray local.") from error
     try:
         resources = ray.cluster_resources()
@@ -48,6 +57,11 @@ def run_on_ray(runs: list[Run], address: str) -> Events:
             yield 0
     finally:
         ray.shutdown()
+
+
+def without_api_server() -> AbstractContextManager:
+    """For starting a cluster. That server asks cloud metadata addresses where it is, even with usage reports off."""
+    return mock.patch("ray._private.services.start_api_server", return_value=(None, None))
 
 
 def _needed_files(run: Run) -> list[str]:

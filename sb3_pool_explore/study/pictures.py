@@ -95,6 +95,6 @@ def _trace_steps(curve: Curve) -> np.ndarray:
 
 
 def _with_legend(figure: Figure) -> Figure:
-    lines = {line.get_label(): line for axis in figure.axes for line in axis.get_lines()}
+    lines = {str(line.get_label()): line for axis in figure.axes for line in axis.get_lines()}
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=min(len(lines), 4), frameon=False)
     return figure

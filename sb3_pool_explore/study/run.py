@@ -1,5 +1,6 @@
 """One run, from its specification to its files. Every executor calls this."""
 
+import gc
 import io
 import json
 import pickle
@@ -72,6 +73,7 @@ class Recorder(BaseCallback):
 
 def execute(run: Run, progress: Callable[[int], None] = lambda steps: None) -> Files:
     """Train and evaluate. The results come back as bytes, so the caller needs no disk in common with us."""
+    gc.collect()  # the last run's model and its replay are in a reference cycle
     seed = run.seed * _SEED_SPACING % 2**31
     env, judge = make_env(run.env_id, run.settings, seed), Judge(run.env_id, run.settings, seed, run.eval_episodes)
     try:

@@ -1,9 +1,11 @@
 """A study file, checked and spread out into runs."""
 
 import hashlib
+import math
 import os
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -22,6 +24,7 @@ MAX_RUNS = 100_000
 SOURCE_KEYS = ("source_models", "init_from")
 
 _DEFAULTS = {"seeds": 5, "evaluations": 10, "eval_episodes": 10, "baseline": None, "settings": None, "title": None}
+_DURATIONS = ("n_timesteps", "exploration_steps", "learning_starts", "steps", "switch_step", "fade_steps")
 _NAME = re.compile(r"\w[\w .,+=()-]{0,79}")
 
 
@@ -52,27 +55,40 @@ class Study:
     runs: list[Run]
 
 
-def read_study(file: Path) -> Study:
+def read_study(file: Path, scale: float = 1.0, seeds: int | None = None, only: Sequence[str] = ()) -> Study:
+    """Read a study, or a smaller form of it.
+
+    :param scale: Multiplies the length of the runs and of their schedules.
+    :param seeds: Replaces the file's seeds.
+    :param only: The tasks to keep.
+    """
     content = read_yaml(file)
     for key in content.keys() - {*_DEFAULTS, "tasks", "methods"}:
         raise unknown(f"key in {file.name}:", key, [*_DEFAULTS, "tasks", "methods"])
     content = _DEFAULTS | content
     sys.path.append(str(file.parent.absolute()))  # the user's wrappers may lie beside the file
     tasks, methods = _named(content, "tasks"), _named(content, "methods")
-    seeds = _seeds(content["seeds"], len(tasks) * len(methods))
+    for name in set(only) - tasks.keys():
+        raise unknown("task", name, tasks)
+    tasks = {name: task for name, task in tasks.items() if name in only or not only}
+    all_seeds = _seeds(seeds or content["seeds"], len(tasks) * len(methods))
     baseline = str(content["baseline"] or next(iter(methods)))
     if baseline not in methods:
         raise unknown("baseline method", baseline, methods)
     targets = {
         name: _number(task.pop("target"), f"The target of {name}") for name, task in tasks.items() if "target" in task
     }
-    counts = [_count(content[key], key) for key in ("evaluations", "eval_episodes")]
+    evaluations, episodes = (_count(content[key], key) for key in ("evaluations", "eval_episodes"))
     shared, runs = _mapping(content["settings"], "settings"), []
     for task_name, task in tasks.items():
         for method_name, method in methods.items():
             env_id, algo, settings = _resolve(shared | task | method, task_name, file.parent)
+            settings = _scaled(settings, scale)
             digests = {address: _digest(address) for address in source_files(settings)}
-            runs += [Run(task_name, method_name, seed, env_id, algo, settings, *counts, digests) for seed in seeds]
+            runs += [
+                Run(task_name, method_name, seed, env_id, algo, settings, evaluations, episodes, digests)
+                for seed in all_seeds
+            ]
     runs.sort(key=lambda run: run.seed)  # so that a study cut short has every method
     return Study(str(content["title"] or file.stem), baseline, targets, runs)
 
@@ -112,6 +128,14 @@ def _resolve(given: Settings, task: str, folder: Path) -> tuple[str, str, Settin
                 raise InputError(f"init_from of task {task} names {len(entries)} models. Name one.")
             settings[key] = entries[0] if key == "init_from" else entries
     return env_id, algo, settings
+
+
+def _scaled(value: Any, scale: float, key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _scaled(item, scale, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_scaled(item, scale) for item in value]
+    return math.ceil(value * scale) if key in _DURATIONS and isinstance(value, int) else value
 
 
 def _located(entry: Any, task: str, folder: Path) -> list[Settings]:

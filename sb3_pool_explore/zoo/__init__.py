@@ -15,7 +15,8 @@ def register() -> None:
     from sb3_pool_explore.zoo.manager import extend_manager
 
     rl_zoo3.ALGOS.update(ALGORITHMS)
-    for table in (hyperparams_opt.HYPERPARAMS_SAMPLER, hyperparams_opt.HYPERPARAMS_CONVERTER):
+    tables: list[dict] = [hyperparams_opt.HYPERPARAMS_SAMPLER, hyperparams_opt.HYPERPARAMS_CONVERTER]
+    for table in tables:
         table.update({name: table["qrdqn" if name.endswith("qrdqn") else "dqn"] for name in ALGORITHMS})
     extend_manager()
 

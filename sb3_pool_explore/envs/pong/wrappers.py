@@ -44,7 +44,7 @@ class PongDistanceReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         now = positions.from_ram(self.unwrapped.ale.getRAM())  # type: ignore[attr-defined]
-        (distance,), (bonus,) = self.distance_reward(now, *map(np.atleast_1d, (reward, terminated, False)))
+        (distance,), (bonus,) = self.distance_reward(now, np.array([reward]), np.array([terminated]), np.array([False]))
         info = info | {"distance": float(distance), BONUS_KEY: float(bonus)}
         return observation, float(reward) + float(bonus), terminated, truncated, info
 
