@@ -64,6 +64,16 @@ def test_one_seed_gives_one_game_even_past_32_bits():
     assert not np.array_equal(first, play(3))
 
 
+def test_an_interrupted_step_does_not_leave_the_env_behind():
+    clean, interrupted = (make_atari_vec_env("Breakout") for _ in range(2))
+    interrupted.reset()
+    interrupted.step_async(np.array([2]))
+    for env in (clean, interrupted):
+        env.seed(0)
+        env.reset()
+    assert np.array_equal(clean.step(np.array([3]))[0], interrupted.step(np.array([3]))[0])
+
+
 def test_monitor_log_and_eval_callback_see_whole_games(tmp_path):
     env = make_atari_vec_env("Breakout", 1, 0, monitor_dir=tmp_path / "log")
     evaluation = EvalCallback(

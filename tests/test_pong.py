@@ -112,6 +112,13 @@ def test_the_switch_comes_at_the_runs_step_across_a_resume_and_clears_replay(nat
     assert model.replay_buffer.rewards[:100].min() == pytest.approx(-1)  # points lost in the first phase
 
 
+def test_taking_the_wrapper_off_ends_the_first_phase_too():
+    model = DoubleDQN("CnnPolicy", two_phase_env(True, 2), gamma=0.9, **IDLE).learn(200)
+    assert model.env.distance_reward.gamma == 0.9
+    model.set_env(make_atari_vec_env("Pong", 2))
+    assert not is_shaped(model.learn(8).replay_buffer.rewards)
+
+
 def test_plain_dqn_takes_the_callback():
     model = DQN("CnnPolicy", two_phase_env(True, 2), **IDLE).learn(420, DistancePhaseCallback())
     assert not is_shaped(model.replay_buffer.rewards)

@@ -75,12 +75,9 @@ def test_interrupted_learn_calls_store_what_sb3_stores(native):
         model.learn(100, Watch(stop_after=30)).learn(60, reset_num_timesteps=False).learn(70)
         return model.replay_buffer
 
-    class Plain(NStepReplayBuffer):
-        pass
-
     ours = collect(n_steps=3)
     assert isinstance(ours, FrameReplayBuffer) and ours.frames.depth == 4 and ours.full
-    assert_equal_samples(ours, collect(replay_buffer_class=Plain, replay_buffer_kwargs={"n_steps": 3}))
+    assert_equal_samples(ours, collect(replay_buffer_class=NStepReplayBuffer, replay_buffer_kwargs={"n_steps": 3}))
 
 
 def test_a_saved_atari_transition_takes_under_7500_bytes(tmp_path):
@@ -90,6 +87,14 @@ def test_a_saved_atari_transition_takes_under_7500_bytes(tmp_path):
     before = model.replay_buffer
     model.load_replay_buffer(tmp_path / "replay")
     assert_equal_samples(model.replay_buffer, before)
+
+
+def test_a_buffer_from_another_number_of_envs_is_refused():
+    DoubleDQN("MlpPolicy", Echo(), **SMALL).save_replay_buffer("replay")
+    model = DoubleDQN("MlpPolicy", make_vec_env(Echo, 2), **SMALL)
+    model.load_replay_buffer("replay")
+    with pytest.raises(InputError, match="filled by 1 envs"):
+        model.learn(8)
 
 
 @pytest.mark.parametrize("space", [images(size=84), spaces.Box(-1, 1, (100,))])

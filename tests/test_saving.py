@@ -82,10 +82,12 @@ def test_imitation_goes_on_after_a_resume():
     assert loaded.pool_summary().helpers[0].taught_steps == model.pool_summary().helpers[0].taught_steps + 20
 
 
-def test_overrides_at_load_reach_the_replay():
-    DoubleDQN("MlpPolicy", Echo(), n_steps=3, **SMALL).save("model")
-    buffer = DoubleDQN.load("model", Echo(), n_steps=5, gamma=0.5).replay_buffer
-    assert (buffer.n_steps, buffer.gamma) == (5, 0.5)
+@pytest.mark.parametrize("algorithm", [DQN, DoubleDQN])
+@pytest.mark.parametrize("space", [None, images()])
+def test_overrides_at_load_reach_the_replay(algorithm, space):
+    algorithm("MlpPolicy", Echo(space=space), n_steps=3, **SMALL).save("model")
+    buffer = DoubleDQN.load("model", Echo(space=space), n_steps=5, gamma=0.5).replay_buffer
+    assert (buffer.n_steps, buffer.gamma, hasattr(buffer, "frames")) == (5, 0.5, space is not None)
 
 
 def test_missing_sources_allow_predict_and_are_named_by_learn(cartpole_zip, tmp_path):

@@ -244,6 +244,16 @@ def test_folders_globs_runs_and_repeats(cartpole_zip, tmp_path, monkeypatch):
     assert names("logs") == ["best_model"]
 
 
+def test_runs_emptied_into_one_folder_keep_their_own_settings(six_actions, alien):
+    for game in ("Pong", "Qbert"):
+        settings = zoo_run("all", six_actions, f"{game}NoFrameskip-v4")
+        settings.rename(f"all/{game[0]}")
+        Path(f"{settings}.zip").rename(f"all/{game[0]}.zip")
+    Path("all.zip").write_text("the same folder, packed")
+    assert names("all", alien) == ["P", "Q"]
+    assert [load_source(f"all/{name}").meanings[2] for name in "PQ"] == ["RIGHT", "UP"]
+
+
 @pytest.fixture(scope="module")
 def six_actions():
     return lively(DQN, echoes(images(size=84)), "CnnPolicy")

@@ -13,24 +13,21 @@ tasks:
 
 methods:
   no shaping:
-  potential, arrival:
-    extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: arrival, weight: 2}
   added, arrival:
     extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: arrival, weight: 0.3}
+      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: arrival, weight: 0.1}
+  added, euclidean:
+    extra_wrappers:
+      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: euclidean, weight: 0.3, reach: 12}
+  potential, arrival:
+    extra_wrappers:
+      sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: arrival, weight: 0.5}
   added, approaching:
     extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: vertical, weight: 0.3, approaching_only: true}
-  progress, approaching:
-    extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: progress, metric: vertical, weight: 2, approaching_only: true}
-  potential, vertical:
-    extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: vertical, weight: 2}
-  added, vertical:
-    extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: vertical, weight: 0.3}
+      sb3_pool_explore.envs.PongDistanceReward: {form: added, metric: vertical, weight: 0.1, approaching_only: true}
   progress, arrival:
     extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: progress, metric: arrival, weight: 2}
+      sb3_pool_explore.envs.PongDistanceReward: {form: progress, metric: arrival, weight: 0.7}
+  potential, euclidean:
+    extra_wrappers:
+      sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: euclidean, weight: 1}

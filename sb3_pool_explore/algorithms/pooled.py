@@ -107,11 +107,11 @@ class Pooled(FastQLearning):
         self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
     ) -> tuple[int, BaseCallback]:
         if self.env is not None and (reset_num_timesteps or self._last_obs is None or self.collector is None):
-            sources, mid_game = self._fitted_sources(), not reset_num_timesteps and self._last_obs is not None
+            sources = self._fitted_sources()
             if reset_num_timesteps:
                 self.scoreboard = Scoreboard()
             collector = Collector(sources, self._strategy(), self.scoreboard, self.n_envs, self._generator())
-            collector.shared_game[:] = mid_game
+            collector.shared_game[:] = self.num_timesteps > 0  # AtariWrapper's reset goes on with the last game
             self.collector = collector if sources else None
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 

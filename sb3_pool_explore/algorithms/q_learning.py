@@ -5,33 +5,32 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
-from stable_baselines3.common.utils import LinearSchedule, obs_as_tensor
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_pool_explore.algorithms.exploration import StepExploration
+from sb3_pool_explore.algorithms.replay import FrugalReplay
 from sb3_pool_explore.algorithms.saving import SafeSaving
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
-from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback, distance_reward_of
+from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.learner import Learner, Lesson
 from sb3_pool_explore.learning.losses import Criterion
-from sb3_pool_explore.learning.replay import FrameReplayBuffer, make_room
+from sb3_pool_explore.learning.replay import FrameReplayBuffer
 from sb3_pool_explore.networks.forward import ValueNetwork, compute_dtype
 from sb3_pool_explore.networks.weights import carry_weights, start_centered
 from sb3_pool_explore.observations import take
 from sb3_pool_explore.sources.loading import load_source
 from sb3_pool_explore.sources.source import blamed_on
 
-_SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 _VALUES_PER_DRAW = 4_000_000  # several batches are drawn at once, but no more than stay in the cache
 _BATCHES_PER_DRAW = 32
 
 
-class FastQLearning(SafeSaving):
+class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
     """Mixin for SB3's ``DQN`` and sb3-contrib's ``QRDQN``.
 
     :param steps_per_update: Env steps, summed over all envs, per gradient step. It holds at any ``n_envs``. An
@@ -44,10 +43,6 @@ class FastQLearning(SafeSaving):
     :param init_from: A source whose weights the learner starts from, for fine-tuning.
     """
 
-    exploration_fraction: float
-    exploration_initial_eps: float
-    exploration_final_eps: float
-    exploration_schedule: Schedule
     max_grad_norm: float | None
     _double: bool
 
@@ -55,20 +50,17 @@ class FastQLearning(SafeSaving):
         self,
         *args: Any,
         steps_per_update: int | None = None,
-        exploration_steps: int | None = None,
         precision: str = "auto",
         centered_weights: bool = False,
         init_from: Any = None,
         **kwargs: Any,
     ) -> None:
         self.steps_per_update = steps_per_update
-        self.exploration_steps = exploration_steps
         self.precision = precision
         self.centered_weights = centered_weights
         self.normalizes_observations = False
         self.frame_stack = 1
         self.action_meanings: tuple[str, ...] | None = None
-        self._first_run_steps = 0
         self._learner: Learner | None = None
         self._owed_updates: tuple[int, int] | None = None
         self._latest_loss: th.Tensor | None = None
@@ -100,29 +92,11 @@ class FastQLearning(SafeSaving):
             raise InputError(f"steps_per_update must be at least 1, not {self.steps_per_update}.")
         compute_dtype(self.precision, self.device)
         self._describe_env()
-        automatic = self.replay_buffer_class is None or self.replay_buffer_class in _SB3_BUFFERS
-        if automatic and self.replay_buffer is None and is_image_space(self.observation_space):
-            options: dict[str, Any] = {"frame_stack": self.frame_stack, **self._returns(), **self.replay_buffer_kwargs}
-            self.replay_buffer = FrameReplayBuffer(
-                self.buffer_size,
-                self.observation_space,  # type: ignore[arg-type]
-                self.action_space,
-                self.device,
-                self.n_envs,
-                **options,
-            )
-        chosen = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
         super()._setup_model()
-        # SB3 notes its own choice here, which would pass for the user's after a load and freeze n_steps and gamma.
-        self.replay_buffer_class, self.replay_buffer_kwargs = chosen
-        self._own_schedule = self.exploration_schedule
         if self.centered_weights:
             online, target = self._networks()
             start_centered(online)
             target.load_state_dict(online.state_dict())
-
-    def _returns(self) -> dict[str, Any]:
-        return {} if self.replay_buffer_class is NStepReplayBuffer else {"n_steps": self.n_steps, "gamma": self.gamma}
 
     def _describe_env(self) -> None:
         """These are saved, so that the model needs no side files when it becomes a source."""
@@ -141,7 +115,7 @@ class FastQLearning(SafeSaving):
 
     def _own_callbacks(self) -> list[BaseCallback]:
         """Callbacks that run ahead of the user's."""
-        return [DistancePhaseCallback()] if self.env is not None and distance_reward_of(self.env) else []
+        return [DistancePhaseCallback()] if DistancePhaseCallback.is_needed(self) else []
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         if own := self._own_callbacks():
@@ -149,31 +123,10 @@ class FastQLearning(SafeSaving):
             callback = [*own, *(one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given)]
         return super()._init_callback(callback, progress_bar)
 
-    def _setup_learn(
-        self, total_timesteps: int, callback: Any = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
-    ) -> tuple[int, BaseCallback]:
-        assert self.replay_buffer is not None
-        make_room(self.replay_buffer, int(total_timesteps))
-        resumed = not reset_num_timesteps and self.num_timesteps > 0
-        self._first_run_steps = (self._first_run_steps or self._total_timesteps) if resumed else total_timesteps
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         self._learner = None
         self._describe_env()
-        total_timesteps, callback = super()._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, *args, **kwargs
-        )
-        self._schedule_exploration(max(total_timesteps, 1))
-        return total_timesteps, callback
-
-    def _schedule_exploration(self, total_timesteps: int) -> None:
-        """SB3's schedules see the fraction of the whole run, so the fraction is set anew to give the same steps."""
-        if self.exploration_schedule is self._own_schedule:
-            steps = self.exploration_steps
-            if steps is None:
-                steps = round(self.exploration_fraction * self._first_run_steps)
-            self.exploration_schedule = self._own_schedule = LinearSchedule(
-                self.exploration_initial_eps, self.exploration_final_eps, max(steps, 1) / total_timesteps
-            )
-        self.exploration_rate = self.exploration_schedule(1 - self.num_timesteps / total_timesteps)
+        return super()._setup_learn(*args, **kwargs)
 
     @property
     def learner(self) -> Learner:
@@ -199,12 +152,6 @@ class FastQLearning(SafeSaving):
     def _choose_actions(self, warming_up: bool) -> np.ndarray:
         actions, greedy = self._explore(1.0 if warming_up else self.exploration_rate)
         return self._fill_greedy(actions, greedy)
-
-    def _explore(self, epsilon: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Random actions, and a mask of the envs that are to act greedily instead. Each env throws its own coin."""
-        assert isinstance(self.action_space, spaces.Discrete)
-        coins, dice = np.random.random((2, self.n_envs))
-        return (dice * self.action_space.n).astype(np.int64), coins >= epsilon
 
     def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
         if mask.any():
@@ -261,9 +208,10 @@ class FastQLearning(SafeSaving):
 
     @classmethod
     def load(cls, *args: Any, **kwargs: Any) -> Any:
-        if "exploration_fraction" in kwargs:
-            kwargs.setdefault("exploration_steps", None)
+        if kwargs.get("steps_per_update"):
+            kwargs.setdefault("gradient_steps", -1)
         return super().load(*args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "_own_schedule", "learn"]
+        # `learn` is an attribute while the zoo runs it.
+        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "learn"]

@@ -28,7 +28,7 @@ _NATIVE_ORDERS = (
 
 
 def make_env(env_id: str, settings: Settings, seed: int | None = None) -> VecEnv:
-    """The env that the zoo would build from these settings, with images channels-first."""
+    """The env for these settings. Unlike the zoo it normalises after stacking, the order that replay needs."""
     n_envs, spec = settings.get("n_envs", 1), env_spec(env_id)
     if native := make_native_env(env_id, settings, n_envs, seed):
         return native

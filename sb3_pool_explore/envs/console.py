@@ -33,13 +33,16 @@ class Console:
         self._terminal_on_life_loss = terminal_on_life_loss
         self._started = time.time()
         self.meanings = tuple(action.name for action in self._emulator.get_action_set())
-        self._game_over = True
+        self._game_over, self._unread = True, False
 
     def send(self, action: int) -> None:
+        self._drop_unread_step()
+        self._unread = True
         self._emulator.send([action], [1.0])
 
     def receive(self) -> tuple[float, bool, dict[str, Any]]:
         """Wait for the step that was sent. Gives the raw reward, whether the episode ended, and SB3's info."""
+        self._unread = False
         screens, rewards, terminated, truncated, status = self._emulator.recv()
         lives_before, reward = self._lives, float(rewards[0])
         self._observe(screens, status)
@@ -61,7 +64,13 @@ class Console:
         self._skip_life_end()
         self._press_fire()
 
+    def _drop_unread_step(self) -> None:
+        """Ctrl-C can fall between ``send`` and ``receive``, and ale-py would then stay a step behind."""
+        if self._unread:
+            self.receive()
+
     def _reset(self, seed: int | None = None) -> None:
+        self._drop_unread_step()
         self._observe(*self._emulator.reset([0], [-1 if seed is None else int(seed) % 2**31]))
         self._score, self._game_over = 0.0, False
 

@@ -1,6 +1,7 @@
 """The default rule: sources must earn their turns, and the learner imitates one that is clearly ahead."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -15,6 +16,7 @@ _DOUBT = 2.0  # standard errors that a source must be ahead by
 _FULL_LEAD = 2.0  # standard deviations beyond that, at which it is far ahead
 _LEAST_AUDITION_SHARE = 0.03
 _OPENING, _OPENING_SHARE = 5000, 0.7  # however soon epsilon falls, trials may have this share of the first steps
+_TEACHING_EPISODES, _TEACHING_LEAD = 4, 0.5  # imitating a lucky or barely better source holds the learner back
 _FAINTEST_IMITATION = 0.01
 
 
@@ -36,12 +38,11 @@ class Standings:
             if own and len(sample) > 1
         }
 
-    def leader(self, teachers_only: bool = False) -> tuple[Player | None, float]:
-        """The source most surely ahead of the learner, if any, and its lead: 1 is far ahead."""
-        ahead = {source: margin for source, margin in self._margins.items() if margin > 0}
-        rivals = [source for source in ahead if source.teaches or not teachers_only]
-        leader = max(rivals, key=ahead.__getitem__, default=None)
-        return leader, min(ahead[leader] / _FULL_LEAD, 1.0) if leader else 0.0
+    def leader(self, rivals: Iterable[Player]) -> tuple[Player | None, float]:
+        """Which of these is most surely ahead of the learner, if any, and its lead: 1 is far ahead."""
+        ahead = [source for source in rivals if self._margins.get(source, 0) > 0]
+        leader = max(ahead, key=self._margins.__getitem__, default=None)
+        return leader, min(self._margins[leader] / _FULL_LEAD, 1.0) if leader else 0.0
 
 
 @dataclass
@@ -55,7 +56,7 @@ class AdaptiveStrategy(Strategy):
     """
 
     imitation: float = 1.0
-    fade: float = 2.0
+    fade: float = 3.0
     leader_share: float = 0.5
     extra_sources: tuple[str, ...] = ("held",)
 
@@ -63,7 +64,7 @@ class AdaptiveStrategy(Strategy):
         if not _turns(board.learner) and any(map(_turns, board.sources)):
             return board.learner  # it sets the mark that the sources must beat
         standings = Standings(board)
-        leader, lead = standings.leader()
+        leader, lead = standings.leader(board.sources)
         if leader and generator.random() < self.leader_share * lead:
             _allow(board, leader.steps / leader.episodes)  # an earned turn is not a trial
             return leader
@@ -79,9 +80,9 @@ class AdaptiveStrategy(Strategy):
         # Trials replace steps that would have been random, so a large pool costs no more than a small one.
         share = max(board.epsilon * (1 - trust), _LEAST_AUDITION_SHARE, _OPENING_SHARE * (board.step < _OPENING))
         _allow(board, share * (board.step - last_step))
-        teacher, lead = standings.leader(teachers_only=True)
+        teacher, lead = standings.leader(s for s in board.sources if s.teaches and s.episodes >= _TEACHING_EPISODES)
         board.imitation *= (last_step / board.step) ** self.fade
-        if teacher and lead * self.imitation > board.imitation:
+        if teacher and lead >= _TEACHING_LEAD and lead * self.imitation > board.imitation:
             board.teacher, board.imitation, notes["trust"] = teacher.name, lead * self.imitation, max(lead, trust)
         if board.imitation <= _FAINTEST_IMITATION * self.imitation:
             board.teacher, board.imitation = None, 0.0

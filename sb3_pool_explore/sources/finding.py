@@ -1,12 +1,13 @@
 """From what the user typed to model files: a file, a zoo run, a folder, a glob, the Hub or the starter pool."""
 
 import glob
+import os
 import re
 from pathlib import Path
 
 from sb3_pool_explore.envs.games import game_names, require_rom
 from sb3_pool_explore.errors import InputError, MissingFileError, unknown
-from sb3_pool_explore.sources.side_files import settings_folder
+from sb3_pool_explore.sources.side_files import settings_folders
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 HUB_PREFIX = "hf://"
@@ -16,20 +17,22 @@ def starter_games() -> list[str]:
     return sorted(path.stem for path in STARTER_FOLDER.glob("*.zip"))
 
 
-def expand(place: str, own_rom: str | None = None) -> list[str]:
+def expand(place: str, own_rom: str | None = None, root: Path = Path()) -> list[str]:
     """The address of each model that a place holds. An address is absolute, or names the Hub or a starter."""
     if place == "starter":
         return [f"starter:{game}" for game in starter_games() if require_rom(game) != own_rom]
     if place.startswith((HUB_PREFIX, "starter:")):
         return [place]
-    path = Path(place).expanduser().absolute()
-    matches = [match for match in (Path(f"{path}.zip"), path) if place and match.exists()][:1]
-    if not matches and glob.has_magic(place):
-        matches = [Path(match) for match in sorted(glob.glob(str(path), recursive=True))]
-        matches = [match for match in matches if match.is_dir() or _is_model_file(match)]
-    elif not matches:
+    path = (root / Path(place).expanduser()).absolute()
+    exact = [match for match in (path, Path(f"{path}.zip")) if place and match.exists()]
+    if exact:  # in a zoo run, a folder of settings has the model's name
+        models = next(filter(None, map(_models_in, exact)), [])
+    elif glob.has_magic(place):
+        found = sorted(glob.glob(os.path.expanduser(place), root_dir=root, recursive=True))
+        matches = [(root / match).absolute() for match in found]
+        models = [model for match in matches if match.is_dir() or _is_model_file(match) for model in _models_in(match)]
+    else:
         raise MissingFileError(f"Source {place!r}: there is no such file or folder ({path}). Check the path.")
-    models = [model for match in matches for model in (_models_in(match) if match.is_dir() else [match])]
     if not models:
         raise MissingFileError(f"Source {place!r} holds no .zip model. Give a model, a zoo run or a folder of those.")
     return [str(model) for model in models]
@@ -51,11 +54,13 @@ def _is_model_file(path: Path) -> bool:
 
 def _models_in(folder: Path) -> list[Path]:
     """A zoo run counts as one model. Any other folder gives all that it holds, at any depth."""
+    if not folder.is_dir():
+        return [folder]
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [entry for entry in entries if entry.is_file() and _is_model_file(entry)]
-    settings = settings_folder(folder)
-    if files and settings not in (None, folder):
-        return [max(files, key=lambda file: _finality(file, settings.name))]  # type: ignore[union-attr]
+    settings = settings_folders(folder)
+    if len(settings) == 1 and any(max(_finality(file, settings[0].name)) for file in files):
+        return [max(files, key=lambda file: _finality(file, settings[0].name))]
     return files + [model for entry in entries if entry.is_dir() for model in _models_in(entry)]
 
 

@@ -9,6 +9,8 @@ import yaml
 
 from sb3_pool_explore.errors import InputError
 
+_SETTINGS = ("config.yml", "args.yml")
+
 
 class _ZooLoader(yaml.SafeLoader):
     """Reads the zoo's ``OrderedDict`` and tuples, and makes None of any other Python object."""
@@ -23,15 +25,22 @@ def _python_object(loader: yaml.SafeLoader, tag: str, node: Any) -> Any:
 _ZooLoader.add_multi_constructor("tag:yaml.org,2002:python/", _python_object)
 
 
-def settings_folder(run: Path) -> Path | None:
-    """Where a run's settings are: in the subfolder named after its env (the zoo), or beside the model (the Hub)."""
-    named = [run / re.sub(r"_\d+(_[0-9a-f-]{36})?$", "", run.name), *(run / file.stem for file in run.glob("*.zip"))]
-    candidates = [*named, *(folder for folder in run.glob("*-v[0-9]*") if not any(folder.glob("*.zip"))), run]
-    for folder in candidates:
-        has_settings = (folder / "args.yml").is_file() or (folder / "config.yml").is_file()
-        if has_settings and (folder == run or not any(folder.glob("*.zip"))):
-            return folder
-    return None
+def settings_folders(run: Path) -> list[Path]:
+    """The subfolders in which the zoo has left a model's settings."""
+    folders = {file.parent for name in _SETTINGS for file in run.glob(f"*/{name}")}
+    models = {file.stem for file in run.glob("*.zip")}
+    named = [folder for folder in folders if folder.name in models or re.search(r"-v\d+$", folder.name)]
+    return sorted(folder for folder in named if not any(folder.glob("*.zip")))
+
+
+def _settings_of(model: Path, is_alone: bool) -> Path | None:
+    folders = settings_folders(model.parent)
+    if model.with_suffix("") in folders:
+        return model.with_suffix("")
+    if len(folders) == 1 and (is_alone or re.fullmatch(r"best_model|.*\d_steps", model.stem)):
+        return folders[0]
+    present = [(model.parent / name).is_file() for name in _SETTINGS]  # the Hub keeps them beside the model
+    return model.parent if all(present) or (any(present) and is_alone) else None
 
 
 @dataclass
@@ -45,10 +54,11 @@ class SideFiles:
 
     @classmethod
     def beside(cls, model: Path) -> "SideFiles":
-        folder = settings_folder(model.parent)
+        is_alone = len(list(model.parent.glob("*.zip"))) == 1
+        folder = _settings_of(model, is_alone)
         checkpoint_statistics = model.with_name(re.sub(r"(\d+_steps)\.zip$", r"vecnormalize_\1.pkl", model.name))
         candidates = [checkpoint_statistics] if checkpoint_statistics != model else []
-        if folder or len(list(model.parent.glob("*.zip"))) == 1:  # else we cannot tell whose they are
+        if folder or is_alone:  # else we cannot tell whose they are
             candidates += [(folder or model.parent) / name for name in ("vecnormalize.pkl", "vec_normalize.pkl")]
         statistics = next((path for path in candidates if path.is_file()), None)
         paths = [statistics] if statistics else []

@@ -108,7 +108,7 @@ def _had_a_pool(run: Path) -> bool:
     saved = [read_archive(model)[0].get("saved_pool") for model in sorted(run.glob("*.zip"))[:1]]
     return (
         any(pool and pool.get("sources") for pool in saved)
-        or "source_models" in SideFiles.beside(run / "any.zip").config
+        or "source_models" in SideFiles.beside(run / "best_model.zip").config
     )
 
 

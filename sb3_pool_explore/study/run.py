@@ -46,7 +46,7 @@ class Recorder(BaseCallback):
     def _on_step(self) -> bool:
         if (loss := self.logger.name_to_value.pop("train/loss", None)) is not None:
             self._losses.append(float(loss))
-        done = self.num_timesteps / self._run.settings["n_timesteps"]
+        done = min(self.num_timesteps / self._run.settings["n_timesteps"], 1)
         if len(self.trace) + 1 <= done * TRACE_POINTS:
             self._trace()
         if len(self.evaluations) <= min(done * self._run.evaluations, self._run.evaluations - 1):

@@ -147,7 +147,7 @@ def _located(entry: Any, task: str, folder: Path) -> list[Settings]:
     if BUILT_IN.fullmatch(place) or place.startswith(("starter:", "hf://")) or place == "starter":
         return [options | {"source": place}]
     try:
-        addresses = expand(str(folder / Path(place).expanduser()))
+        addresses = expand(place, root=folder)
     except MissingFileError:
         addresses = expand(place)
     return [options | {"source": os.path.normpath(address)} for address in addresses]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_wrapper
 
@@ -11,6 +12,8 @@ from sb3_pool_explore.envs.pong.rewards import BONUS_KEY, DistanceReward
 from sb3_pool_explore.envs.pong.wrappers import VecPongDistanceReward
 from sb3_pool_explore.errors import InputError
 
+_BONUSES = "first_phase_bonuses"  # an attribute of the replay buffer, so that it is saved with it
+
 
 def distance_reward_of(env: VecEnv) -> DistanceReward | None:
     wrapper = unwrap_vec_wrapper(env, VecPongDistanceReward)
@@ -18,44 +21,47 @@ def distance_reward_of(env: VecEnv) -> DistanceReward | None:
 
 
 class DistancePhaseCallback(BaseCallback):
-    """Switches phase at the run's own step, whatever the number of envs and across a resume.
+    """Gives a distance reward the run's step count and discount, whatever the number of envs and across a resume.
 
-    At the switch, the first phase's rewards in replay become the game's own. This package's algorithms attach this
+    When the first phase ends, its rewards in replay become the game's own. This package's algorithms attach this
     callback themselves; pass it to any other.
     """
 
+    @staticmethod
+    def is_needed(model: BaseAlgorithm) -> bool:
+        shaped = model.env is not None and distance_reward_of(model.env) is not None
+        return shaped or hasattr(getattr(model, "replay_buffer", None), _BONUSES)
+
     def _on_training_start(self) -> None:
         shaping = distance_reward_of(self.training_env)
-        if shaping is None:
-            raise InputError("DistancePhaseCallback needs an env that is wrapped in PongDistanceReward.")
-        self._check_not_clipped()
-        self._switch_step = shaping.switch_step if shaping.form == "two_phase" else 0
+        self._switch_step = shaping.switch_step if shaping and shaping.form == "two_phase" else 0
         self._buffer: Any = getattr(self.model, "replay_buffer", None)
-        self._tell_envs()
+        if shaping:
+            self._check_not_clipped()
+            self._tell_envs()
         self._settle_replay()
 
     def _on_step(self) -> bool:
-        step_before = self.num_timesteps - self.training_env.num_envs
-        if step_before < self._switch_step:
-            self._tell_envs()
-            if self._buffer is not None:
-                # Kept on the buffer, so that it is saved with it.
-                bonuses = vars(self._buffer).setdefault("first_phase_bonuses", np.zeros_like(self._buffer.rewards))
-                bonuses[self._buffer.pos] = [info[BONUS_KEY] for info in self.locals["infos"]]
-        else:
+        if self.num_timesteps - self.training_env.num_envs >= self._switch_step:
             self._settle_replay()
+            return True
+        self._tell_envs()
+        if self._buffer is not None:
+            if not hasattr(self._buffer, _BONUSES):
+                setattr(self._buffer, _BONUSES, np.zeros_like(self._buffer.rewards))
+            getattr(self._buffer, _BONUSES)[self._buffer.pos] = [info[BONUS_KEY] for info in self.locals["infos"]]
         return True
 
     def _tell_envs(self) -> None:
-        wrapper = unwrap_vec_wrapper(self.training_env, VecPongDistanceReward)
-        if wrapper:
-            wrapper.distance_reward.step = self.num_timesteps
+        run = self.num_timesteps, self.model.gamma  # type: ignore[attr-defined]
+        if wrapper := unwrap_vec_wrapper(self.training_env, VecPongDistanceReward):
+            wrapper.distance_reward.follow(*run)
         else:
-            self.training_env.env_method("set_training_step", self.num_timesteps)
+            self.training_env.env_method("follow_run", *run)
 
     def _settle_replay(self) -> None:
-        if self.num_timesteps >= self._switch_step and hasattr(self._buffer, "first_phase_bonuses"):
-            self._buffer.rewards -= vars(self._buffer).pop("first_phase_bonuses")
+        if self.num_timesteps >= self._switch_step and hasattr(self._buffer, _BONUSES):
+            self._buffer.rewards -= vars(self._buffer).pop(_BONUSES)
             self.logger.record("pong/switched_at", self.num_timesteps)
 
     def _check_not_clipped(self) -> None:

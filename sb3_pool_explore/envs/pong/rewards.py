@@ -43,6 +43,7 @@ class DistanceReward:
     weight: float | None = None
     switch_step: int = 30_000
     gamma: float = 0.99
+    reach: float = 20.0
     approaching_only: bool = False
     fade_steps: int | None = None
 
@@ -57,6 +58,10 @@ class DistanceReward:
     def replaces_score(self) -> bool:
         return self.form == "two_phase" and self.step < self.switch_step
 
+    def follow(self, step: int, gamma: float) -> None:
+        """Take on the run's step count and the learner's discount."""
+        self.step, self.gamma = step, gamma
+
     def reset(self, n_games: int) -> None:
         self._positions = np.full((n_games, 3), np.nan)
         self._closeness = np.zeros(n_games)
@@ -67,7 +72,7 @@ class DistanceReward:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The distance after a step (NaN with no ball to measure to), and what to add to its reward."""
         distances = self._distances(positions)
-        closeness = np.where(np.isnan(distances), 0.0, distances * (-self._weight / _COURT_HEIGHT))
+        closeness = np.where(np.isnan(distances), 0.0, self._weight * np.exp(-distances / self.reach))
         if self.form == "potential":  # Ng et al. 1999; a finished game's potential is zero
             bonus = np.where(terminated, 0.0, self.gamma * closeness) - self._closeness
         elif self.form == "added":

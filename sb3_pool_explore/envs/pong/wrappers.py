@@ -33,8 +33,8 @@ class PongDistanceReward(gym.Wrapper, gym.utils.RecordConstructorArgs):
         super().__init__(env if is_wrapped(env, Monitor) else Monitor(env))
         self.distance_reward = DistanceReward(metric, **kwargs)
 
-    def set_training_step(self, step: int) -> None:
-        self.distance_reward.step = step
+    def follow_run(self, step: int, gamma: float) -> None:
+        self.distance_reward.follow(step, gamma)
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)

@@ -1,0 +1,21 @@
+# The best forms of pong_search.yml beside no shaping, on the Atari preset and new seeds.
+#   sb3-pool study benchmarks/studies/pong_default.yml --out runs/pong_default
+title: Distance rewards beside no shaping
+seeds: 3
+evaluations: 6
+eval_episodes: 1
+
+settings:
+  n_timesteps: 120_000
+
+tasks:
+  Pong: {target: 0}
+
+methods:
+  no shaping:
+  progress:
+    extra_wrappers:
+      sb3_pool_explore.envs.PongDistanceReward: {form: progress, metric: arrival, weight: 1}
+  potential:
+    extra_wrappers:
+      sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: arrival, weight: 0.5}
