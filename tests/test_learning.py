@@ -109,6 +109,17 @@ def test_gradient_steps_equal_sb3s_while_both_networks_agree(ours, theirs, optim
     np.testing.assert_allclose(*results, atol=1e-6)
 
 
+def test_kept_bindings_follow_target_updates_and_gradient_steps(monkeypatch):
+    def train():
+        return weights(
+            DoubleDQN("CnnPolicy", Echo(space=images()), target_update_interval=10, tau=0.5, **SMALL).learn(120)
+        )
+
+    kept = train()
+    monkeypatch.setattr(th, "equal", lambda *tensors: False)  # always bind anew
+    assert np.array_equal(kept, train())
+
+
 def test_learning_rate_schedule_is_followed():
     model = DoubleDQN(
         "MlpPolicy", Echo(), learning_rate=LinearSchedule(1e-2, 0, 0.5), target_update_interval=10**6, **SMALL

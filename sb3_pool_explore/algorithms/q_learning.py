@@ -26,7 +26,7 @@ from sb3_pool_explore.observations import take
 from sb3_pool_explore.sources.loading import load_source
 from sb3_pool_explore.sources.source import blamed_on
 
-_VALUES_PER_DRAW = 4_000_000  # several batches are drawn at once, but no more than stay in the cache
+_VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
 _BATCHES_PER_DRAW = 32
 
 

@@ -4,13 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch as th
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, PyTorchObs, ReplayBufferSamples
 
 from sb3_pool_explore.learning.descent import Descent, FusedAdam
 from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_pull, td_targets
 from sb3_pool_explore.networks import graphs
-from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
+from sb3_pool_explore.networks.forward import Binding, ValueNetwork, action_values, is_standard
 from sb3_pool_explore.networks.weights import MeanKeeper
 
 
@@ -43,16 +42,16 @@ class Learner:
         dtype: th.dtype,
         centered: bool,
     ) -> None:
-        self._online, self._target = online, target
-        self._criterion, self._double, self._dtype = criterion, double, dtype
+        # glibc keeps freed blocks up to the largest that it has seen. This spares every update its page faults.
+        th.empty(30 * 2**20, dtype=th.uint8)
+        self._network = online
+        self._criterion, self._double = criterion, double
         self._standard = is_standard(online)
-        # With no convolutions there is nothing to convert, so a binding reads the live weights and lasts.
-        flat = self._standard and isinstance(online.features_extractor, FlattenExtractor)
-        self._lasting = {network: bind(network, dtype) for network in (online, target)} if flat else {}
         fused = FusedAdam.suits(optimizer)
         self._descend = (FusedAdam if fused else Descent)(optimizer, max_grad_norm)
         self._keep_means = MeanKeeper(online) if centered else None
         self.graphed = self._standard and fused and graphs.uses_graphs(online.device)
+        self._online, self._target = (Binding(network, dtype, reuse=not self.graphed) for network in (online, target))
         self.act: Callable[..., th.Tensor] = graphs.Graphed(self._act) if self.graphed else self._act
         self._update: Callable[..., th.Tensor] = (
             graphs.Graphed(self._gradient_steps) if self.graphed else self._gradient_steps
@@ -69,19 +68,14 @@ class Learner:
         rewards = samples.rewards.float()
         return self._update(samples.observations, actions, rewards, discounts, samples.next_observations, *lesson or ())
 
-    def _forward(self, network: ValueNetwork) -> Forward:
-        if self._lasting:
-            return self._lasting[network]
-        return bind(network, self._dtype) if self._standard else network
-
     def _set_training(self, training: bool) -> None:
         if not self._standard:
-            self._online.set_training_mode(training)
+            self._network.set_training_mode(training)
 
     @th.no_grad()
     def _act(self, observations: PyTorchObs) -> th.Tensor:
         self._set_training(False)
-        return action_values(self._forward(self._online)(observations)).argmax(dim=1)
+        return action_values(self._online()(observations)).argmax(dim=1)
 
     def _gradient_steps(
         self,
@@ -93,7 +87,7 @@ class Learner:
         *lesson: Any,
     ) -> th.Tensor:
         with th.no_grad():  # the target network stands still, so one pass serves every step
-            next_outputs = self._forward(self._target)(next_observations)
+            next_outputs = self._target()(next_observations)
         columns = (observations, rewards, discounts, next_observations, next_outputs, *lesson[:2])
         batches = zip(actions, *(_split(column, len(actions)) for column in columns), strict=True)
         return th.stack([self._gradient_step(*batch, *lesson[2:]) for batch in batches]).sum()
@@ -108,7 +102,7 @@ class Learner:
         next_outputs: th.Tensor,
         *lesson: Any,
     ) -> th.Tensor:
-        online = self._forward(self._online)
+        online = self._online()
         with th.no_grad():
             self._set_training(False)  # choosing the next action must not move batch statistics
             chooser = action_values(online(next_observations) if self._double else next_outputs)
@@ -122,6 +116,7 @@ class Learner:
                 action_values(online(seen)), advised
             )
         self._descend(loss)
+        self._online.expire()
         if self._keep_means:
             self._keep_means()
         return td_loss.detach()

@@ -80,6 +80,41 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
     return forward
 
 
+class Binding:
+    """Gives a network's forward function, and binds a standard one anew only when its weights have changed.
+
+    A change is seen in the extractor's biases, since SB3's target update leaves no other trace.
+
+    :param reuse: False under a CUDA graph, which must hold the conversion of the weights itself.
+    """
+
+    def __init__(self, network: ValueNetwork, dtype: th.dtype, reuse: bool) -> None:
+        self._network, self._dtype, self._reuse = network, dtype, reuse
+        self._forward: Forward | None = None
+        # Without convolutions nothing is converted, so one binding reads the live weights for good.
+        self._lasting = not is_standard(network) or isinstance(network.features_extractor, FlattenExtractor)
+        if self._lasting:
+            self._forward = bind(network, dtype) if is_standard(network) else network
+        else:
+            extractor: Any = network.features_extractor
+            self._biases = [tensor.detach() for tensor in extractor.parameters() if tensor.ndim == 1]
+            self._bound_biases = th.cat(self._biases)
+
+    def __call__(self) -> Forward:
+        if self._forward and (self._lasting or th.equal(self._bound_biases, th.cat(self._biases))):
+            return self._forward
+        if not self._reuse:
+            return bind(self._network, self._dtype)
+        with th.enable_grad():  # the binding that acts also serves the next gradient step
+            self._forward, self._bound_biases = bind(self._network, self._dtype), th.cat(self._biases)
+        return self._forward
+
+    def expire(self) -> None:
+        """Say that a gradient step has used up the binding."""
+        if not self._lasting:
+            self._forward = None
+
+
 def _bind(layer: nn.Module, dtype: th.dtype) -> Forward:
     if type(layer) is nn.ReLU:
         return th.relu_
