@@ -1,4 +1,4 @@
-# The best forms of pong_search.yml beside no shaping, on the Atari preset and new seeds.
+# The default distance reward beside no shaping, on the Atari preset.
 #   sb3-pool study benchmarks/studies/pong_default.yml --out runs/pong_default
 title: Distance rewards beside no shaping
 seeds: 3
@@ -13,9 +13,6 @@ tasks:
 
 methods:
   no shaping:
-  progress:
-    extra_wrappers:
-      sb3_pool_explore.envs.PongDistanceReward: {form: progress, metric: arrival, weight: 1}
   potential:
     extra_wrappers:
       sb3_pool_explore.envs.PongDistanceReward: {form: potential, metric: arrival, weight: 0.5}

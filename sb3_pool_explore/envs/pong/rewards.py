@@ -21,21 +21,25 @@ METRICS: dict[str, Metric] = {
     "vertical": lambda across, up: up,
     "arrival": lambda across, up: up,
 }
-FORMS = ("potential", "two_phase", "added", "progress")
+# Each form's default weight.
+FORMS = {"potential": 0.5, "two_phase": 0.1}
 
-_COURT_HEIGHT = BOTTOM - TOP
+_REACH = 20.0  # pixels over which closeness falls by a factor of e
 
 
 @dataclass
 class DistanceReward:
     """The shaping of a batch of games. Both wrappers take these arguments.
 
+    Closeness is ``weight * exp(-distance / 20)``, and zero when there is no ball. It is never negative, or losing the
+    ball would pay.
+
     :param metric: The paper's ``"euclidean"``, ``"manhattan"``, ``"chessboard"`` or ``"city_block"``; ``"vertical"``;
         or ``"arrival"``, the vertical gap to where an approaching ball will reach the paddle.
     :param form: ``"potential"`` adds the discounted change in closeness, which keeps the optimal policy.
         ``"two_phase"`` is the paper's: closeness alone until ``switch_step``, then the score alone.
-    :param weight: The worth of one court's height of distance.
-    :param gamma: The learner's discount, for the potential.
+    :param weight: By default 0.5 for the potential and 0.1 for the two phases.
+    :param gamma: The potential's discount. This package's algorithms set it to their own.
     """
 
     metric: str = "arrival"
@@ -43,20 +47,13 @@ class DistanceReward:
     weight: float | None = None
     switch_step: int = 30_000
     gamma: float = 0.99
-    reach: float = 20.0
-    approaching_only: bool = False
-    fade_steps: int | None = None
 
     def __post_init__(self) -> None:
         for kind, name, known in (("distance metric", self.metric, METRICS), ("form", self.form, FORMS)):
             if name not in known:
                 raise unknown(kind, name, known)
-        self._weight = self.weight if self.weight is not None else 0.1 if self.form == "two_phase" else 1.0
+        self._weight = FORMS[self.form] if self.weight is None else self.weight
         self.step = 0  # of the whole run, summed over its envs
-
-    @property
-    def replaces_score(self) -> bool:
-        return self.form == "two_phase" and self.step < self.switch_step
 
     def follow(self, step: int, gamma: float) -> None:
         """Take on the run's step count and the learner's discount."""
@@ -65,47 +62,29 @@ class DistanceReward:
     def reset(self, n_games: int) -> None:
         self._positions = np.full((n_games, 3), np.nan)
         self._closeness = np.zeros(n_games)
-        self._target = np.full(n_games, np.nan)
 
     def __call__(
         self, positions: np.ndarray, rewards: np.ndarray, terminated: np.ndarray, dones: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The distance after a step (NaN with no ball to measure to), and what to add to its reward."""
-        distances = self._distances(positions)
-        closeness = np.where(np.isnan(distances), 0.0, self._weight * np.exp(-distances / self.reach))
+        x, y, paddle = positions.T
+        if self.metric == "arrival":
+            y = arrival_height(self._positions, positions)
+        distances = METRICS[self.metric](abs(PADDLE_X - x), abs(paddle - y))
+        closeness = np.where(np.isnan(distances), 0.0, self._weight * np.exp(distances / -_REACH))
         if self.form == "potential":  # Ng et al. 1999; a finished game's potential is zero
             bonus = np.where(terminated, 0.0, self.gamma * closeness) - self._closeness
-        elif self.form == "added":
-            bonus = closeness
-        elif self.form == "progress":
-            target = self._target
-            bonus = (
-                np.nan_to_num(abs(target - self._positions[:, 2]) - abs(target - positions[:, 2]))
-                * self._weight
-                / _COURT_HEIGHT
-            )
         else:
-            bonus = closeness - rewards if self.replaces_score else np.zeros(len(rewards))
-        if self.fade_steps:
-            bonus = bonus * max(1 - self.step / self.fade_steps, 0)
+            bonus = (closeness - rewards) * (self.step < self.switch_step)
         self._positions = np.where(dones[:, None], np.nan, positions)
         self._closeness = np.where(dones, 0.0, closeness)
         self.step += len(rewards)
         return distances, bonus
 
-    def _distances(self, positions: np.ndarray) -> np.ndarray:
-        x, y, paddle = positions.T
-        if self.metric == "arrival":
-            y = arrival_height(self._positions, positions)
-        if self.approaching_only:
-            y = np.where(x > self._positions[:, 0], y, np.nan)
-        self._target = y
-        return METRICS[self.metric](abs(PADDLE_X - x), abs(paddle - y))
-
 
 def arrival_height(before: np.ndarray, now: np.ndarray) -> np.ndarray:
     """Where the ball's line, reflected by the walls, meets the paddle's. NaN unless the ball is on its way there."""
     across, up, _ = (now - before).T
-    remaining = PADDLE_X - now[:, 0]
+    remaining, height = PADDLE_X - now[:, 0], BOTTOM - TOP
     unfolded = now[:, 1] + up * remaining / np.where((across > 0.5) & (remaining > 0), across, np.nan)
-    return BOTTOM - abs((unfolded - TOP) % (2 * _COURT_HEIGHT) - _COURT_HEIGHT)
+    return BOTTOM - abs((unfolded - TOP) % (2 * height) - height)
