@@ -19,7 +19,6 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, make_atari_vec_env
-from sb3_pool_explore.envs import VecPongDistanceReward
 from sb3_pool_explore.sources.finding import starter_games
 
 EQUAL = {
@@ -37,8 +36,8 @@ def sb3_env(game, n_envs=1, **kwargs):
     return VecFrameStack(make_atari_env(f"ale_py:{game}NoFrameskip-v4", n_envs, 0, **kwargs), 4)
 
 
-def native(game, algorithm=PoolDQN, wrapper=lambda env: env, **kwargs):
-    env = wrapper(make_atari_vec_env(game, N_ENVS, 0))
+def native(game, algorithm=PoolDQN, **kwargs):
+    env = make_atari_vec_env(game, N_ENVS, 0)
     return algorithm("CnnPolicy", env, steps_per_update=4, **EQUAL | kwargs)
 
 
@@ -66,8 +65,6 @@ CASES = {
     "pool-qrdqn": ("sb3-qrdqn", lambda game: native(game, PoolQRDQN, source_models=starters(12))),
     "sb3-mlp": (None, lambda game: DQN("MlpPolicy", "MountainCar-v0", **EQUAL)),
     "mlp": ("sb3-mlp", lambda game: DoubleDQN("MlpPolicy", "MountainCar-v0", **EQUAL)),
-    "pong": (None, lambda game: native("Pong")),
-    "pong-distance": ("pong", lambda game: native("Pong", wrapper=VecPongDistanceReward)),
 }
 ON_REQUEST = {
     "sbx": ("sb3", sbx),

@@ -17,11 +17,11 @@ Settings = dict[str, Any]
 ENV_KEYS = ("n_envs", "env_wrapper", "env_kwargs", "vec_env_wrapper", "frame_stack", "normalize", "native_env")
 RUN_KEYS = ("policy", "n_timesteps")
 
-_SCIENTIFIC = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COUNTS = re.compile(
     r"(.*_)?(steps|timesteps|step|size|starts|interval|freq|envs|update|stack|episodes|evaluations|seeds)"
 )
-_TEXT_KEYS = ("source_models", "init_from", "name", "env")
+_TEXT_KEYS = ("source_models", "init_from", "name", "env", "title", "baseline")
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_kwargs", "strategy_kwargs", "normalize")
 
 
@@ -50,15 +50,15 @@ def read_yaml(path: Path) -> Settings:
 
 
 def with_numbers(value: Any, key: str = "") -> Any:
-    """YAML reads ``3e5`` as text. Make numbers of such values, and whole numbers of counts."""
+    """YAML reads ``3e5`` and ``"4"`` as text. Make numbers of such values, and whole numbers of counts."""
     if key in _TEXT_KEYS:
         return value
     if isinstance(value, dict):
         return {name: with_numbers(item, str(name)) for name, item in value.items()}
     if isinstance(value, list):
         return [with_numbers(item, key) for item in value]
-    if isinstance(value, str) and _SCIENTIFIC.fullmatch(value):
-        value = float(value)
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = int(value) if value.lstrip("+-").isdigit() else float(value)
     return int(value) if isinstance(value, float) and value.is_integer() and _COUNTS.fullmatch(key) else value
 
 

@@ -163,7 +163,9 @@ def test_a_file_as_people_save_it_reads_the_same(cartpole_zip, tmp_path, monkeyp
     Path("é à").mkdir()
     shutil.copy(cartpole_zip, "é à/agent.zip")
     clean = read_study(write(STUDY.replace("6e2", "600").replace("held", str(tmp_path / "é à/agent.zip"))))
-    Path("study.yml").write_text(STUDY.replace("held", "~/é à/agent"), encoding="utf-8-sig", newline="\r\n")
+    Path("study.yml").write_text(
+        STUDY.replace("held", "~/é à/agent").replace(": 2", ': "2"'), encoding="utf-8-sig", newline="\r\n"
+    )
     assert read_study(Path("study.yml")) == clean
 
 

@@ -1,7 +1,7 @@
 # How far Pong gets with the default distance reward and a learning rate that falls to zero.
 #   sb3-pool study benchmarks/studies/pong_18.yml --out runs/pong_18
 title: Pong to +18
-seeds: 2
+seeds: 1
 evaluations: 6
 eval_episodes: 3
 

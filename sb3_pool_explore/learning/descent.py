@@ -54,6 +54,8 @@ class FusedAdam(Descent):
         self._rate.fill_(self.optimizer.param_groups[0]["lr"])
 
     def __call__(self, loss: th.Tensor) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None  # so that the new gradients reuse this memory while it is in the cache
         gradients = [g.contiguous() for g in th.autograd.grad(loss, self.parameters, materialize_grads=True)]
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
