@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-
 from helpers import ROOT, Echo
+
 from sb3_pool_explore import PoolDQN
 from sb3_pool_explore.cli import main
 
