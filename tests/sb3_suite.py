@@ -14,6 +14,8 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import pytest
+
 REBOUND = "SB3_SUITE_CLASS"
 
 
@@ -37,6 +39,9 @@ def pytest_collection_modifyitems(items):
         )
 
     items[:] = filter(uses_dqn, items)
+    for item in items:
+        if item.originalname == "test_performance_her":
+            item.add_marker(pytest.mark.xfail(reason="a learning threshold at one seed; see docs/moving-from-dqn.md"))
 
 
 def run(name, archive):

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib import QRDQN
 from sb3_contrib.common.utils import quantile_huber_loss
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
@@ -158,6 +159,19 @@ def test_dueling_head_learns_the_value_for_all_actions_at_once():
     model.q_net.q_net[-1].value_bias.data += 1
     model.q_net.q_net[-1].bias.data += 5
     th.testing.assert_close(model.q_net(batch), before + 1)
+
+
+def test_hindsight_replay_solves_bit_flipping():
+    settings = {"learning_rate": 2e-3, "steps_per_update": 1, "target_update_interval": 100, "stats_window_size": 50}
+    model = PoolDQN(
+        "MultiInputPolicy",
+        BitFlippingEnv(5),
+        replay_buffer_class=HerReplayBuffer,
+        source_models="held:2",
+        seed=0,
+        **settings,
+    )
+    assert np.mean(model.learn(1200).ep_success_buffer) > 0.8
 
 
 def test_continuous_actions_are_refused_with_a_mend():
