@@ -15,7 +15,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureC
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
-from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.losses import quantile_huber, td_targets
 from sb3_pool_explore.networks import graphs
@@ -209,13 +209,27 @@ def pretend_graphs(monkeypatch):
 
 
 def train_with_a_teacher(device="cpu"):
+    class Taught(Strategy):
+        def choose(self, board, generator):
+            return board.learner
+
+        def review(self, board):
+            board.teacher, board.imitation = "always_1", 10.0
+
     env = make_vec_env(lambda: Echo(space=images()), 2)
     model = PoolDQN(
-        "CnnPolicy", env, source_models=[always(2)], steps_per_update=1, learning_rate=1e-3, device=device, **SMALL
+        "CnnPolicy",
+        env,
+        source_models=[always(1)],
+        strategy=Taught(),
+        steps_per_update=1,
+        learning_rate=1e-3,
+        device=device,
+        **SMALL,
     )
     model.learn(200)
     assert model.pool_summary().helpers
-    assert model.predict(env.reset(), deterministic=True)[0].tolist() == [2, 2]
+    assert model.predict(env.reset(), deterministic=True)[0].tolist() == [1, 1]  # though action 2 pays more
     return model
 
 

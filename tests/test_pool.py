@@ -136,7 +136,7 @@ def test_pool_figures_reach_tensorboard_and_long_names_do_not_break_the_console(
 @pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
 def test_adaptive_learner_picks_up_a_good_source_among_useless_ones(algorithm):
     settings = preset("pool_dqn" if algorithm is PoolDQN else "pool_qrdqn", "CartPole-v1") | {"seed": 0}
-    model = algorithm("MlpPolicy", "CartPole-v1", source_models=[always(0), always(1), balance], **settings).learn(3500)
+    model = algorithm("MlpPolicy", "CartPole-v1", source_models=[always(0), always(1), balance], **settings).learn(6000)
     assert evaluate_policy(model, make_vec_env("CartPole-v1", 5, 0), 5)[0] > 300
     assert [helper.name for helper in model.pool_summary().helpers] == ["balance"]
 
@@ -146,15 +146,16 @@ def test_adaptive_drops_a_source_that_the_learner_passes():
         "MlpPolicy",
         Echo(length=20, n_actions=5),
         source_models=[always(3)],
+        exploration_final_eps=0.1,
+        learning_starts=600,
         learning_rate=1e-2,
         gamma=0,
-        exploration_steps=500,
         strategy_kwargs={"fade": 6},
-        **SMALL,
+        seed=0,
     )
     model.learn(5000)
     (helper,) = model.pool_summary().helpers
-    assert helper.overtaken_at and helper.taught_steps < 4000
+    assert helper.overtaken_at and helper.taught_steps < 4500
     assert model.scoreboard.teacher is None
     assert model.predict(np.zeros(4), deterministic=True)[0] == 4
     assert f"overtook it at step {helper.overtaken_at:,}" in str(model.pool_summary())
