@@ -22,7 +22,7 @@ atari:
     features_extractor_kwargs: {features_dim: 256}
     optimizer_kwargs: {eps: 1.0e-5}
 
-default: &classic
+default:
   policy: MlpPolicy
   n_timesteps: 50_000
   n_envs: 1

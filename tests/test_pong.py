@@ -140,7 +140,7 @@ def test_scores_and_the_bandit_stay_the_games_own(native):
 
 def test_a_wrapper_order_that_would_clip_the_reward_is_refused():
     with pytest.raises(InputError, match="other order"):
-        DoubleDQN("CnnPolicy", AtariWrapper(PongDistanceReward(gym.make(PONG))), **IDLE).learn(1)
+        DoubleDQN("CnnPolicy", AtariWrapper(PongDistanceReward(gym.make(PONG))), **IDLE).learn(100)
 
 
 def test_other_games_and_metrics_fail_clearly():

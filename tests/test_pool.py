@@ -4,10 +4,11 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
 from helpers import SMALL, Echo, Watch, always, balance, weights
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy, UCB1Callback, make_atari_vec_env, preset
@@ -124,6 +125,23 @@ def test_sources_see_raw_observations_and_are_credited_raw_rewards():
     model = thesis(env, [lambda observation: seen.append(observation) or 2], **GREEDY).learn(50)
     assert np.min(seen) >= 100
     assert model.pool_summary()[0].mean_return == 10
+
+
+def test_subprocess_envs_with_a_lambda_wrapper(cartpole_zip):
+    def doubled(env):
+        return TransformReward(env, lambda reward: 2 * reward)
+
+    subprocesses = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    env = make_vec_env("CartPole-v1", 2, wrapper_class=doubled, **subprocesses)
+    assert thesis(env, cartpole_zip).learn(200).pool_summary()[0].mean_return > 16
+    env.close()
+
+
+def test_training_by_episode_and_set_env_keep_the_count():
+    model = thesis(Echo(), [always(2)], train_freq=(1, "episode"), **GREEDY).learn(50)
+    model.set_env(Echo(length=10))
+    model.learn(50, reset_num_timesteps=False)
+    assert model.pool_summary() == [("always_2", 15, 100, pytest.approx(200 / 15), 1)]
 
 
 def test_pool_figures_reach_tensorboard_and_long_names_do_not_break_the_console(tmp_path):

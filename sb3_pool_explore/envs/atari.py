@@ -79,6 +79,7 @@ class AtariVecEnv(VecEnv):
             header: dict[str, Any] = {"t_start": time.time(), "env_id": self.spec.id}
             self._log = ResultsWriter(str(Path(monitor_dir, "0")), header)
         self.n_stack = frame_stack
+        self._game, self._frameskip = self.spec.kwargs["game"], frame_skip  # as on ALE's own env
         self.render_mode = None
         observations = spaces.Box(0, 255, self._stacks.shape[1:], np.uint8)
         super().__init__(n_envs, observations, spaces.Discrete(len(self._meanings)))

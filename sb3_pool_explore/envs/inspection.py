@@ -35,8 +35,8 @@ def action_meanings(env: VecEnv) -> tuple[str, ...] | None:
 
 def atari_rom(env: VecEnv) -> str | None:
     """The name of the ROM that the env runs, or None outside Atari."""
-    spec = env_attribute(env, "spec")
-    return spec.kwargs.get("game") if spec is not None and "ale_py" in str(spec.entry_point) else None
+    # Not from the env's spec, which may hold a wrapper's lambda that a subprocess cannot send.
+    return env_attribute(env, "_game") if env.has_attr("_frameskip") else None
 
 
 def check_trainable(env: VecEnv) -> None:

@@ -36,12 +36,14 @@ class DistancePhaseCallback(BaseCallback):
         shaping = distance_reward_of(self.training_env)
         self._switch_step = shaping.switch_step if shaping and shaping.form == "two_phase" else 0
         self._buffer: Any = getattr(self.model, "replay_buffer", None)
+        self._unchecked = shaping is not None
         if shaping:
-            self._check_not_clipped()
             self._tell_envs()
         self._settle_replay()
 
     def _on_step(self) -> bool:
+        if self._unchecked:
+            self._check_not_clipped()
         if self.num_timesteps - self.training_env.num_envs >= self._switch_step:
             self._settle_replay()
             return True
@@ -65,10 +67,11 @@ class DistancePhaseCallback(BaseCallback):
             self.logger.record("pong/switched_at", self.num_timesteps)
 
     def _check_not_clipped(self) -> None:
-        spec = env_attribute(self.training_env, "spec")
-        names = [wrapper.name for wrapper in spec.additional_wrappers] if spec else []
-        if "PongDistanceReward" in names and "ClipRewardEnv" in names[names.index("PongDistanceReward") :]:
+        """A wrapper cannot see those outside it, but the first bonus shows what they do to it."""
+        bonus, reward = self.locals["infos"][0][BONUS_KEY], self.locals["rewards"][0]
+        self._unchecked = not 1e-4 < abs(bonus) < 0.5
+        if not self._unchecked and reward in (-1, 0, 1):
             raise InputError(
-                "AtariWrapper would clip the distance reward to its sign. "
+                "An outer wrapper clips the distance reward to its sign. "
                 "Wrap in the other order: PongDistanceReward(AtariWrapper(env))."
             )
