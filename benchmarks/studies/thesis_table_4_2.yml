@@ -12,6 +12,7 @@ settings:
   n_envs: 4
   n_timesteps: 30_000  # about the thesis's 300 lives, over the seeds
   learning_starts: 1_000_000
+  env_kwargs: {max_num_frames_per_episode: 10_000}  # an untrained learner can idle through its evaluations
   strategy_kwargs: {final_probability: 1}
   exploration_initial_eps: 0.02
 

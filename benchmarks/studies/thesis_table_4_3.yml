@@ -11,6 +11,7 @@ settings:
   n_envs: 4
   n_timesteps: 300_000
   learning_starts: 1_000_000
+  env_kwargs: {max_num_frames_per_episode: 10_000}  # an untrained learner can idle through its evaluations
   strategy_kwargs: {steps: 300_000}
 
 tasks: [AirRaid, Alien, Amidar, BankHeist, Carnival, Centipede, ChopperCommand, DemonAttack, SpaceInvaders]
