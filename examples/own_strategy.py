@@ -14,7 +14,7 @@ class TakeTurns(Strategy):
     def choose(self, board, generator):
         if board.step >= self.until:
             return board.learner
-        return min(board.sources, key=lambda source: source.episodes + source.playing)
+        return min(board.sources, key=lambda source: source.turns)
 
 
 model = PoolDQN("MlpPolicy", "Acrobot-v1", source_models=["held:4", "held:16"], strategy=TakeTurns(steps // 4))

@@ -61,7 +61,7 @@ class AdaptiveStrategy(Strategy):
     extra_sources: tuple[str, ...] = ("held",)
 
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
-        if not _turns(board.learner) and any(map(_turns, board.sources)):
+        if not board.learner.turns and any(source.turns for source in board.sources):
             return board.learner  # it sets the mark that the sources must beat
         standings = Standings(board)
         leader, lead = standings.leader(board.sources)
@@ -100,10 +100,6 @@ def _allow(board: Scoreboard, steps: float) -> None:
     board.notes["allowance"] = board.notes.get("allowance", 0.0) + steps
 
 
-def _turns(player: Player) -> int:
-    return player.episodes + player.playing
-
-
 def _has_room(board: Scoreboard) -> bool:
     """Episodes are paid for as they go, so many envs starting at once could overdraw the allowance."""
     return sum(source.playing for source in board.sources) <= 3 * board.learner.playing
@@ -113,13 +109,13 @@ def _most_hopeful(board: Scoreboard, standings: Standings) -> Player:
     """A source whose only episode stood out, else an untried one, else UCB1's choice if it might beat the learner."""
     mark = max(standings.learner_level, float(np.median([*standings.levels.values(), standings.learner_level])))
     once = [
-        source for source, level in standings.levels.items() if _turns(source) == 1 and level > mark + standings.noise
+        source for source, level in standings.levels.items() if source.turns == 1 and level > mark + standings.noise
     ]
     if once:
         return max(once, key=standings.levels.__getitem__)
-    if untried := [source for source in board.sources if not _turns(source)]:
+    if untried := [source for source in board.sources if not source.turns]:
         return untried[0]
     plays, scale = board.episodes + 1, standings.noise / 2
-    hopes = {source: ucb1(level, _turns(source), plays, scale) for source, level in standings.levels.items()}
+    hopes = {source: ucb1(level, source.turns, plays, scale) for source, level in standings.levels.items()}
     hopes = {board.learner: standings.learner_level} | hopes
     return max(hopes, key=hopes.__getitem__)

@@ -25,6 +25,11 @@ class Player:
     def mean_return(self) -> float:
         return self.total_return / self.episodes if self.episodes else math.nan
 
+    @property
+    def turns(self) -> int:
+        """Episodes that it has begun, finished or not."""
+        return self.episodes + self.playing
+
     def credit(self, episode_return: float) -> None:
         self.episodes += 1
         self.total_return += episode_return

@@ -37,7 +37,7 @@ class ThesisStrategy(Strategy):
         if generator.random() >= self.probability(board.step):
             return board.learner
         # With several envs, an episode in progress counts as that source's first turn.
-        waiting = [source for source in board.sources if not source.episodes + source.playing]
+        waiting = [source for source in board.sources if not source.turns]
         scored = [source for source in board.sources if source.episodes]
         if waiting or not scored:
             return min(waiting or board.sources, key=lambda source: source.playing)
