@@ -131,6 +131,14 @@ def test_learning_rate_schedule_is_followed():
     assert np.array_equal(watch.seen[110], watch.seen[-1])
 
 
+def test_cooling_halves_the_rate_at_its_step_and_goes_on_after_a_resume():
+    model = DoubleDQN("MlpPolicy", Echo(), learning_rate=0.01, cooling_steps=100, **SMALL).learn(100)
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.005)
+    model.save("model")
+    model = DoubleDQN.load("model", Echo()).learn(400, reset_num_timesteps=False)
+    assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.0025)
+
+
 @pytest.mark.parametrize("n_envs", [1, 3, 8])
 def test_steps_per_update_holds_at_any_number_of_envs(n_envs):
     model = DoubleDQN("MlpPolicy", make_vec_env(Echo, n_envs), steps_per_update=4, **SMALL | {"learning_starts": 0})

@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy, UCB1Callback, make_atari_vec_env, preset
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy, UCB1Callback, make_atari_vec_env
 from sb3_pool_explore.pool import Player, Scoreboard, ThesisStrategy
 
 GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
@@ -149,42 +149,3 @@ def test_pool_figures_reach_tensorboard_and_long_names_do_not_break_the_console(
     thesis(Echo(), sources, tensorboard_log=str(tmp_path), verbose=1).learn(100)
     tags = EventAccumulator(str(tmp_path / "DQN_1")).Reload().Tags()["scalars"]
     assert {"pool/source_step_share", f"pool/share/{'x' * 50}1"} <= set(tags)
-
-
-@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
-def test_adaptive_learner_picks_up_a_good_source_among_useless_ones(algorithm):
-    settings = preset("pool_dqn" if algorithm is PoolDQN else "pool_qrdqn", "CartPole-v1") | {"seed": 0}
-    model = algorithm("MlpPolicy", "CartPole-v1", source_models=[always(0), always(1), balance], **settings).learn(6000)
-    assert evaluate_policy(model, make_vec_env("CartPole-v1", 5, 0), 5)[0] > 300
-    assert [helper.name for helper in model.pool_summary().helpers] == ["balance"]
-
-
-def test_adaptive_drops_a_source_that_the_learner_passes():
-    model = PoolDQN(
-        "MlpPolicy",
-        Echo(length=20, n_actions=5),
-        source_models=[always(3)],
-        exploration_final_eps=0.1,
-        learning_starts=600,
-        learning_rate=1e-2,
-        gamma=0,
-        strategy_kwargs={"fade": 6},
-        seed=0,
-    )
-    model.learn(5000)
-    (helper,) = model.pool_summary().helpers
-    assert helper.overtaken_at and helper.taught_steps < 4500
-    assert model.scoreboard.teacher is None
-    assert model.predict(np.zeros(4), deterministic=True)[0] == 4
-    assert f"overtook it at step {helper.overtaken_at:,}" in str(model.pool_summary())
-
-
-def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
-    sources = [always(0) for _ in range(100)]
-    model = PoolDQN(
-        "MlpPolicy", Echo(length=100), source_models=sources, exploration_steps=200, **SMALL | {"train_freq": 100}
-    )
-    summary = model.learn(20_000).pool_summary()
-    assert sum(row.steps for row in summary) < 0.25 * 20_000
-    assert not summary.helpers
-    assert summary[-1].name.startswith("held")

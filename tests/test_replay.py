@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_pool_explore import DoubleDQN, make_atari_vec_env
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.learning.frames import FrameStore
 from sb3_pool_explore.learning.replay import FrameReplayBuffer
 
 EVENTS = st.sampled_from(["step"] * 4 + ["terminated", "truncated", "skipped", "noise"])
@@ -104,3 +105,14 @@ def test_on_a_small_machine_a_short_run_works_and_a_long_one_is_refused(space, m
     assert model.learn(40).learn(60).replay_buffer.size() == 100
     with pytest.raises(InputError, match=r"GB of replay.*buffer_size=\d+"):
         model.learn(10**6)
+
+
+def test_a_gpu_too_small_for_the_frames_leaves_them_in_host_memory(monkeypatch):
+    monkeypatch.setattr(th.cuda, "mem_get_info", lambda device: (10**6, 10**9))
+    store = FrameStore(1000, 1, (4, 84, 84), 4, th.device("cuda"))
+    store.reserve(1000)
+    stacks = np.random.default_rng(0).integers(256, size=(2, 1, 4, 84, 84), dtype=np.uint8)
+    for which, stack in enumerate(stacks):
+        store.write(which, 0, stack)
+    assert not store.on_gpu
+    assert np.array_equal(store.read(1, np.array([0]), np.array([0])), stacks[1])

@@ -122,12 +122,21 @@ class Pooled(FastQLearning):
         collector = self.collector
         if collector is None:
             return super()._choose_actions(warming_up)
+        if self.scoreboard.lender:
+            self._take_loan(collector)
         self.scoreboard.epsilon = 1.0 if warming_up else self.exploration_rate
         own, theirs = collector.strategy.epsilons(self.scoreboard, self.exploration_rate, self.exploration_final_eps)
         actions, greedy = self._explore(np.where(collector.learner_plays, 1.0 if warming_up else own, theirs))
         raw = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
         collector.act(actions, greedy, raw, self._last_obs)
         return self._fill_greedy(actions, greedy & collector.learner_plays)
+
+    def _take_loan(self, collector: Collector) -> None:
+        board = self.scoreboard
+        name, board.lender = board.lender, None
+        if name in collector.sources and self._borrow(collector.sources[name]):
+            board.borrowed_from = name
+            self._learner = None  # it holds the old filters' means
 
     def _lesson(self, steps: int, batch_size: int) -> Lesson | None:
         if self.collector is None or self.collector.lessons is None:
@@ -139,7 +148,7 @@ class Pooled(FastQLearning):
     def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
         """Only games that the learner played whole count as its score."""
         if self.collector is not None:
-            infos = [{} if shared else info for info, shared in zip(infos, self.collector.shared_step, strict=True)]
+            infos = [{} if shared else info for info, shared in zip(infos, self.collector.shared_game, strict=True)]
         super()._update_info_buffer(infos, dones)
 
     def dump_logs(self) -> None:

@@ -8,35 +8,36 @@ import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.algorithms.exploration import StepExploration
 from sb3_pool_explore.algorithms.replay import FrugalReplay
 from sb3_pool_explore.algorithms.saving import SafeSaving
+from sb3_pool_explore.algorithms.starting import StartingWeights
+from sb3_pool_explore.algorithms.supervision import Supervised
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.learner import Learner, Lesson
 from sb3_pool_explore.learning.losses import Criterion
 from sb3_pool_explore.learning.replay import FrameReplayBuffer
-from sb3_pool_explore.networks.forward import ValueNetwork, compute_dtype
-from sb3_pool_explore.networks.weights import carry_weights, start_centered
+from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.observations import take
-from sb3_pool_explore.sources.loading import load_source
-from sb3_pool_explore.sources.source import blamed_on
 
 _VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
 _BATCHES_PER_DRAW = 32
 
 
-class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
+class FastQLearning(StartingWeights, StepExploration, FrugalReplay, SafeSaving, Supervised):
     """Mixin for SB3's ``DQN`` and sb3-contrib's ``QRDQN``.
 
     :param steps_per_update: Env steps, summed over all envs, per gradient step. It holds at any ``n_envs``. An
         explicit ``gradient_steps`` wins over it.
     :param exploration_steps: Steps over which epsilon falls. By default ``exploration_fraction`` of the first
         ``learn``; a resumed run never stretches it.
+    :param cooling_steps: The step at which the learning rate has fallen to half, along an inverse square root. Unlike
+        SB3's schedules it does not depend on the length of the run.
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
     :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
         every update. Learning from pixels then starts much sooner.
@@ -50,14 +51,13 @@ class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
         self,
         *args: Any,
         steps_per_update: int | None = None,
+        cooling_steps: int | None = None,
         precision: str = "auto",
-        centered_weights: bool = False,
-        init_from: Any = None,
         **kwargs: Any,
     ) -> None:
         self.steps_per_update = steps_per_update
+        self.cooling_steps = cooling_steps
         self.precision = precision
-        self.centered_weights = centered_weights
         self.normalizes_observations = False
         self.frame_stack = 1
         self.action_meanings: tuple[str, ...] | None = None
@@ -67,12 +67,6 @@ class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
         if steps_per_update is not None:
             kwargs = {"train_freq": 1, "gradient_steps": -1} | kwargs
         super().__init__(*args, **kwargs)
-        if init_from is not None:
-            self._fine_tune(init_from)
-
-    def _networks(self) -> tuple[ValueNetwork, ValueNetwork]:
-        """The online network and the target network."""
-        raise NotImplementedError
 
     def _criterion(self) -> Criterion:
         raise NotImplementedError
@@ -88,30 +82,18 @@ class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
         return wrapped
 
     def _setup_model(self) -> None:
-        if self.steps_per_update is not None and self.steps_per_update < 1:
-            raise InputError(f"steps_per_update must be at least 1, not {self.steps_per_update}.")
+        for name in ("steps_per_update", "cooling_steps"):
+            if (steps := getattr(self, name)) is not None and steps < 1:
+                raise InputError(f"{name} must be at least 1, or None, not {steps}.")
         compute_dtype(self.precision, self.device)
         self._describe_env()
         super()._setup_model()
-        if self.centered_weights:
-            online, target = self._networks()
-            start_centered(online)
-            target.load_state_dict(online.state_dict())
 
     def _describe_env(self) -> None:
         """These are saved, so that the model needs no side files when it becomes a source."""
         if self.env is not None:
             self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
             self.normalizes_observations = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
-
-    def _fine_tune(self, init_from: Any) -> None:
-        source = load_source(env=self.env, **init_from if isinstance(init_from, dict) else {"source": init_from})
-        with blamed_on(source.name):
-            network = getattr(source.actor, "value_network", None)
-            if network is None or self.env is None:
-                raise InputError("init_from needs an env, and a DQN or QRDQN model. Use others as source_models.")
-            for own in self._networks():
-                carry_weights(network, own, source.donors(self.env))
 
     def _own_callbacks(self) -> list[BaseCallback]:
         """Callbacks that run ahead of the user's."""
@@ -154,10 +136,10 @@ class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
         return self._fill_greedy(actions, greedy)
 
     def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        if mask.any():
-            whole = self.learner.graphed or mask.all()  # a graph has one shape
-            observations = obs_as_tensor(take(self._last_obs, slice(None) if whole else mask), self.device)
-            greedy = self.learner.act(observations).cpu().numpy()
+        if count := np.count_nonzero(mask):
+            whole = count == len(mask) or self.learner.graphed  # a graph has one shape
+            observations: Any = self._last_obs if whole else take(self._last_obs, mask)
+            greedy = self.learner.act(obs_as_tensor(observations, self.device)).cpu().numpy()
             actions[mask] = greedy[mask] if whole else greedy
         return actions
 
@@ -188,6 +170,14 @@ class FastQLearning(StepExploration, FrugalReplay, SafeSaving):
             total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps, batch_size))
         self._latest_loss = total / gradient_steps
         self._n_updates += gradient_steps
+
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        super()._update_learning_rate(optimizers)
+        if self.cooling_steps:
+            slowing = math.sqrt(1 + 3 * self.num_timesteps / self.cooling_steps)
+            rate = self.lr_schedule(self._current_progress_remaining) / slowing
+            self.logger.record("train/learning_rate", rate)
+            update_learning_rate(self.policy.optimizer, rate)
 
     def _batches_per_draw(self, batch_size: int) -> int:
         if type(self.replay_buffer) not in (ReplayBuffer, NStepReplayBuffer, FrameReplayBuffer):

@@ -1,7 +1,6 @@
 """From a loss to new weights: gradients, clipping and the optimiser's step."""
 
 import torch as th
-from torch.optim.adam import adam
 
 
 class Descent:
@@ -40,6 +39,7 @@ class FusedAdam(Descent):
         self._means, self._squares, self._steps = (
             [s[key] for s in states] for key in ("exp_avg", "exp_avg_sq", "step")
         )
+        self._weights = [parameter.detach() for parameter in self.parameters]
         self._rate = th.zeros((), device=device)  # a captured graph would keep a Python float for ever
 
     @staticmethod
@@ -64,23 +64,22 @@ class FusedAdam(Descent):
             norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
             excess = norm.div_(self.max_grad_norm).clamp_(min=1)
         group = self.optimizer.param_groups[0]
-        with th.no_grad():
-            adam(
-                self.parameters,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                self._steps,
-                fused=True,
-                foreach=False,
-                grad_scale=excess,
-                lr=self._rate,
-                beta1=group["betas"][0],
-                beta2=group["betas"][1],
-                eps=group["eps"],
-                weight_decay=group["weight_decay"],
-                decoupled_weight_decay=isinstance(self.optimizer, th.optim.AdamW) or group["decoupled_weight_decay"],
-                amsgrad=False,
-                maximize=group["maximize"],
-            )
+        decoupled = isinstance(self.optimizer, th.optim.AdamW) or group["decoupled_weight_decay"]
+        th._foreach_add_(self._steps, 1)
+        # For a small network, torch's wrapper takes longer to sort the tensors than this kernel takes to run.
+        (th._fused_adamw_ if decoupled else th._fused_adam_)(
+            self._weights,
+            gradients,
+            self._means,
+            self._squares,
+            [],
+            self._steps,
+            grad_scale=excess,
+            lr=self._rate,
+            beta1=group["betas"][0],
+            beta2=group["betas"][1],
+            eps=group["eps"],
+            weight_decay=group["weight_decay"],
+            amsgrad=False,
+            maximize=group["maximize"],
+        )

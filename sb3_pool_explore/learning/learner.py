@@ -1,6 +1,6 @@
 """The gradient step and the greedy action, each written once. A CPU calls them and a GPU replays them."""
 
-from collections.abc import Callable
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch as th
@@ -52,10 +52,7 @@ class Learner:
         self._keep_means = MeanKeeper(online) if centered else None
         self.graphed = self._standard and fused and graphs.uses_graphs(online.device)
         self._online, self._target = (Binding(network, dtype, reuse=not self.graphed) for network in (online, target))
-        self.act: Callable[..., th.Tensor] = graphs.Graphed(self._act) if self.graphed else self._act
-        self._update: Callable[..., th.Tensor] = (
-            graphs.Graphed(self._gradient_steps) if self.graphed else self._gradient_steps
-        )
+        self.act, self._update = (graphs.graphed_if(self.graphed, call) for call in (self._act, self._gradient_steps))
 
     def update(
         self, samples: ReplayBufferSamples | DictReplayBufferSamples, steps: int, gamma: float, lesson: Lesson | None
@@ -72,10 +69,10 @@ class Learner:
         if not self._standard:
             self._network.set_training_mode(training)
 
-    @th.no_grad()
     def _act(self, observations: PyTorchObs) -> th.Tensor:
         self._set_training(False)
-        return action_values(self._online()(observations)).argmax(dim=1)
+        with th.no_grad():
+            return action_values(self._online()(observations)).argmax(dim=1)
 
     def _gradient_steps(
         self,
@@ -90,7 +87,7 @@ class Learner:
             next_outputs = self._target()(next_observations)
         columns = (observations, rewards, discounts, next_observations, next_outputs, *lesson[:2])
         batches = zip(actions, *(_split(column, len(actions)) for column in columns), strict=True)
-        return th.stack([self._gradient_step(*batch, *lesson[2:]) for batch in batches]).sum()
+        return reduce(th.add, [self._gradient_step(*batch, *lesson[2:]) for batch in batches])
 
     def _gradient_step(
         self,

@@ -50,6 +50,5 @@ def uses_graphs(device: th.device) -> bool:
     return device.type == "cuda"
 
 
-def on(device: th.device, function: Callable[..., th.Tensor]) -> Callable[..., th.Tensor]:
-    """The function as a graph if the device has graphs, else as it is."""
-    return Graphed(function) if uses_graphs(device) else function
+def graphed_if(wanted: bool, function: Callable[..., th.Tensor]) -> Callable[..., th.Tensor]:
+    return Graphed(function) if wanted else function

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 import torch as th
@@ -9,7 +10,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.networks.forward import ValueNetwork
+from sb3_pool_explore.networks.forward import ValueNetwork, is_standard
 
 _FIRST_LAYER_GAIN = 4  # sprites cover a small part of a filter, so little of the picture is left once it is centred
 
@@ -44,10 +45,7 @@ class MeanKeeper:
 
 def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> None:
     """Copy a source's weights into a network of its architecture. Action i takes the head of action ``donors[i]``."""
-    weights, own = source.state_dict(), network.state_dict()
-    n_actions = int(source.action_space.n)
-    for name in list(weights)[-2:]:  # the last layer's weight and bias; a quantile head repeats the actions
-        weights[name] = weights[name].unflatten(0, (-1, n_actions))[:, th.as_tensor(donors)].flatten(0, 1)
+    weights, own = _weights_for_actions(source, donors), network.state_dict()
     for name in (*own, *weights):
         shapes = [tuple(state[name].shape) if name in state else "absent" for state in (weights, own)]
         if shapes[0] != shapes[1]:
@@ -56,3 +54,20 @@ def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarra
                 "Give the learner the source's algorithm and policy_kwargs."
             )
     network.load_state_dict(weights)
+
+
+def lend_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> bool:
+    """As :func:`carry_weights`, but only up to the first layer that does not fit. Says whether any did."""
+    if not (is_standard(source) and is_standard(network)) or source.activation_fn is not network.activation_fn:
+        return False
+    weights, own = _weights_for_actions(source, donors), network.state_dict()
+    fitting = list(takewhile(lambda name: name in weights and weights[name].shape == own[name].shape, own))
+    network.load_state_dict({name: weights[name] for name in fitting}, strict=False)
+    return bool(fitting)
+
+
+def _weights_for_actions(source: ValueNetwork, donors: np.ndarray) -> dict[str, th.Tensor]:
+    weights, n_actions = source.state_dict(), int(source.action_space.n)
+    for name in list(weights)[-2:]:  # the last layer's weight and bias; a quantile head repeats the actions
+        weights[name] = weights[name].unflatten(0, (-1, n_actions))[:, th.as_tensor(donors)].flatten(0, 1)
+    return weights

@@ -25,7 +25,7 @@ class UCB1Callback(BaseCallback):
         collector = self.collector
         if collector and collector.awaiting_credit:
             collector.board.step = self.num_timesteps
-            collector.count_step(self._game_rewards())
+            collector.count_step(self._game_rewards(), self.locals["dones"])
             for env in np.flatnonzero(self.locals["dones"]).tolist():
                 info = self.locals["infos"][env]
                 collector.end_episode(env, game_over="episode" in info or "lives" not in info)

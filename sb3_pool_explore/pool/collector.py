@@ -1,6 +1,7 @@
 """Rollouts in which each env's episode is played by the learner or by one source."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,21 @@ import numpy as np
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.observations import take
 from sb3_pool_explore.pool.lessons import Lessons
-from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
+from sb3_pool_explore.pool.scoreboard import LAP, Player, Scoreboard
 from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.sources.source import Source
 from sb3_pool_explore.sources.view import Memory
+
+
+@dataclass
+class _Tally:
+    """One env's present episode."""
+
+    steps: int = 0
+    episode_return: float = 0.0
+    lap_return: float = 0.0
+    handed_over: bool = False
+    memories: dict[str, Memory] = field(default_factory=lambda: defaultdict(dict))  # by source
 
 
 class Collector:
@@ -21,20 +33,19 @@ class Collector:
         self, sources: list[Source], strategy: Strategy, board: Scoreboard, n_envs: int, generator: np.random.Generator
     ) -> None:
         self.strategy, self.board, self.generator = strategy, board, generator
-        self._sources = {source.name: source for source in sources}
+        self.sources = {source.name: source for source in sources}
         board.seat({source.name: source.actor.teaches for source in sources})
         for player in (board.learner, *board.sources):
             player.playing = 0
         self.players: list[Player] = []
         self.learner_plays = np.ones(n_envs, bool)
-        #: Whether a source has had a hand in the env's present game, which in Atari spans several episodes.
+        #: Whether a source has had a hand in the game of the env's latest step. In Atari a game is several episodes.
         self.shared_game = np.zeros(n_envs, bool)
-        self.shared_step = self.shared_game.copy()  #: the same, for the games of the step just taken
+        self._game_ended = np.zeros(n_envs, bool)
         self.awaiting_credit = False
         self.lessons: Lessons | None = None
         self._teacher: Player | None = None
-        self._returns = np.zeros(n_envs)
-        self._memories: list[dict[str, Memory]] = [defaultdict(dict) for _ in range(n_envs)]
+        self._tallies = [_Tally() for _ in range(n_envs)]
 
     def begin_episode(self, env: int) -> None:
         player = self.strategy.choose(self.board, self.generator)
@@ -43,19 +54,41 @@ class Collector:
         self.players[env : env + 1] = [player]
         player.playing += 1
         self.learner_plays[env] = player is self.board.learner
-        self._returns[env] = 0.0
-        self._memories[env].clear()
+        self._tallies[env] = _Tally()
 
-    def count_step(self, rewards: np.ndarray) -> None:
+    def count_step(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         self.awaiting_credit = False
-        self._returns += rewards
-        for player in self.players:
+        lapped = []
+        for env, (player, tally, reward) in enumerate(zip(self.players, self._tallies, rewards.tolist(), strict=True)):
             player.steps += 1
+            tally.steps += 1
+            tally.episode_return += reward
+            tally.lap_return += reward
+            if tally.steps % LAP == 0:
+                player.credit_lap(tally.lap_return)
+                tally.lap_return = 0.0
+                lapped.append(env)
+        if lapped:
+            self.strategy.review_lap(self.board)
+        for env in lapped:
+            if not (dones[env] or self.learner_plays[env]) and self.strategy.dismisses(self.board, self.players[env]):
+                self._hand_over(env)
+
+    def _hand_over(self, env: int) -> None:
+        source, self.players[env] = self.players[env], self.board.learner
+        source.playing -= 1
+        source.dismissals += 1
+        self.board.learner.playing += 1
+        self.learner_plays[env] = self._tallies[env].handed_over = True
 
     def end_episode(self, env: int, game_over: bool) -> None:
-        self.shared_game[env] &= not game_over
-        self.players[env].playing -= 1
-        self.players[env].credit(float(self._returns[env]))
+        self._game_ended[env] = game_over
+        player, tally = self.players[env], self._tallies[env]
+        player.playing -= 1
+        if not tally.handed_over:
+            player.credit(tally.episode_return)
+            if tally.steps < LAP:
+                player.credit_lap(tally.episode_return)
         self.strategy.review(self.board)
 
     def act(self, actions: np.ndarray, greedy: np.ndarray, raw_observations: Any, observations: Any) -> None:
@@ -65,8 +98,8 @@ class Collector:
         :param observations: As the learner sees them, for its lessons.
         """
         self.awaiting_credit = True
-        self.shared_game |= ~self.learner_plays
-        self.shared_step = self.shared_game.copy()
+        self.shared_game = self.shared_game & ~self._game_ended | ~self.learner_plays
+        self._game_ended[:] = False
         envs_of: dict[Player, list[int]] = defaultdict(list)
         for env in np.flatnonzero(~self.learner_plays).tolist():
             envs_of[self.players[env]].append(env)
@@ -81,7 +114,7 @@ class Collector:
             actions[envs] = np.where(greedy[envs], chosen, actions[envs])
 
     def _ask(self, player: Player, observations: Any, envs: list[int]) -> np.ndarray:
-        return self._sources[player.name].act(observations, [self._memories[env][player.name] for env in envs])
+        return self.sources[player.name].act(observations, [self._tallies[env].memories[player.name] for env in envs])
 
     def _present_teacher(self) -> Player | None:
         if self.board.teacher != (self._teacher and self._teacher.name):

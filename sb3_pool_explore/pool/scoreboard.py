@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 WINDOW = 20  # latest returns kept for each player
+LAP = 128  # steps
 
 
 @dataclass(eq=False)
@@ -15,9 +16,11 @@ class Player:
     teaches: bool = False  # whether its actions can be imitated
     playing: int = 0  # envs in which it is playing now
     episodes: int = 0  # finished ones
+    dismissals: int = 0  # episodes that it had to hand over to the learner
     steps: int = 0
     total_return: float = 0.0
     recent: list[float] = field(default_factory=list)
+    laps: list[float] = field(default_factory=list)  # latest returns of whole laps, and of episodes shorter than one
     taught_steps: int = 0  # steps during which the learner imitated it
     overtaken_at: int | None = None  # the step since which the learner has been level with it or ahead
 
@@ -28,12 +31,15 @@ class Player:
     @property
     def turns(self) -> int:
         """Episodes that it has begun, finished or not."""
-        return self.episodes + self.playing
+        return self.episodes + self.playing + self.dismissals
 
     def credit(self, episode_return: float) -> None:
         self.episodes += 1
         self.total_return += episode_return
         self.recent = [*self.recent[1 - WINDOW :], episode_return]
+
+    def credit_lap(self, lap_return: float) -> None:
+        self.laps = [*self.laps[1 - WINDOW :], lap_return]
 
 
 @dataclass
@@ -46,6 +52,8 @@ class Scoreboard:
     epsilon: float = 1.0  # the learner's scheduled epsilon; 1 before learning_starts
     teacher: str | None = None  # the name of the source to imitate
     imitation: float = 0.0  # the weight of that imitation
+    lender: str | None = None  # the name of a source whose weights the learner is to be offered at the next step
+    borrowed_from: str | None = None  # the lender whose weights it took
     notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
 
     @property

@@ -21,6 +21,13 @@ class Strategy(ABC):
     def review(self, board: Scoreboard) -> None:  # noqa: B027
         """Called after each finished episode is credited. It may set ``board.teacher`` and ``board.imitation``."""
 
+    def review_lap(self, board: Scoreboard) -> None:  # noqa: B027
+        """As :meth:`review`, whenever episodes in progress have played another lap of 128 steps."""
+
+    def dismisses(self, board: Scoreboard, source: Player) -> bool:
+        """Asked after each lap that a source plays. If true, the learner plays out the episode, which no one scores."""
+        return False
+
     def epsilons(self, board: Scoreboard, scheduled: float, final: float) -> tuple[float, float]:
         """The learner's epsilon and the sources', given the schedule's present and final values."""
         return scheduled, scheduled

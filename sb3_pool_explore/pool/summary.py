@@ -43,6 +43,7 @@ class PoolSummary(list[SourceSummary]):
             for source in board.sources
         )
         self.helpers = [Help(s.name, s.taught_steps, s.overtaken_at) for s in board.sources if s.taught_steps]
+        self.borrowed_from = board.borrowed_from
 
     def __str__(self) -> str:
         if not self:
@@ -52,6 +53,8 @@ class PoolSummary(list[SourceSummary]):
         lines += [
             f"{r.name:{width}}  {r.episodes:8,}  {r.steps:9,}  {r.mean_return:11.2f}  {r.share:5.0%}" for r in self
         ]
+        if self.borrowed_from:
+            lines.append(f"The learner took over weights from {self.borrowed_from}.")
         return "\n".join([*lines, *([str(helper) for helper in self.helpers] or ["No source was imitated."])])
 
 

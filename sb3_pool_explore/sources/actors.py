@@ -20,6 +20,7 @@ class Actor:
     """Gives one action for each row of a batch."""
 
     teaches = True  # whether its actions depend on what it sees, so that they can be imitated
+    value_network: Any = None  # its Q-network, if it has one
 
     def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
         raise NotImplementedError
@@ -35,7 +36,7 @@ class PolicyActor(Actor):
         if not all(tensor.isfinite().all() for tensor in policy.parameters()):
             raise InputError("its weights hold NaN or infinity, so its training diverged. Use an earlier checkpoint.")
         self.policy = policy.requires_grad_(False)
-        self.value_network: Any = getattr(policy, "q_net", None) or getattr(policy, "quantile_net", None)
+        self.value_network = getattr(policy, "q_net", None) or getattr(policy, "quantile_net", None)
         self._dtype = th.float32
         self._greedy: Callable[..., th.Tensor] | None = None
 
@@ -49,7 +50,9 @@ class PolicyActor(Actor):
         if self._greedy is None and self.value_network is not None and is_standard(self.value_network):
             forward = bind(self.value_network, self._dtype)
             self._device = self.policy.device
-            self._greedy = graphs.on(self._device, lambda batch: action_values(forward(batch)).argmax(dim=1))
+            self._greedy = graphs.graphed_if(
+                graphs.uses_graphs(self._device), lambda batch: action_values(forward(batch)).argmax(dim=1)
+            )
         if self._greedy is None:
             return self.policy.predict(observations, deterministic=deterministic)[0]
         return self._greedy(obs_as_tensor(observations, self._device)).cpu().numpy()

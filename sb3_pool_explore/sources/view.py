@@ -21,7 +21,7 @@ class View:
     """
 
     def __init__(self, space: spaces.Space, depth: int | None, scales: Scales) -> None:
-        self.space, self._depth, self._scales = space, depth, scales
+        self.space, self._depth, self.scales = space, depth, scales
         self._parts = _parts(space)
         for key, scale in scales.items():
             part = self._parts.get(key)
@@ -65,7 +65,7 @@ class View:
         return part.shape == offered.shape or self._frame_shape(part) == _one_frame(offered, offered_depth)
 
     def _array(self, key: str | None, values: np.ndarray, memories: list[Memory]) -> np.ndarray:
-        part, scale = self._parts[key], self._scales.get(key)
+        part, scale = self._parts[key], self.scales.get(key)
         shape = part.shape or ()
         if len(shape) == 3 and values.shape[2:] != shape[1:] and values.shape[1:3] == shape[1:]:
             values = values.transpose(0, 3, 1, 2)

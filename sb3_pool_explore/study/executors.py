@@ -10,9 +10,9 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import nullcontext
 from typing import Any
 
-import psutil
 import torch as th
 
+from sb3_pool_explore.cores import usable_cores
 from sb3_pool_explore.study.run import Files, execute
 from sb3_pool_explore.study.specification import Run
 
@@ -21,11 +21,6 @@ Events = Generator[tuple[Run, Files | BaseException] | int, None, None]
 
 _MAX_STREAMS = 30  # torch hands out 32 before it repeats one
 _progress: Any = None  # in a worker process: the counter that its parent reads
-
-
-def usable_cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 class ProcessWorker:
@@ -78,7 +73,7 @@ class StreamWorker:
 
 
 def run_locally(runs: list[Run], workers: int | None = None) -> Events:
-    cores = usable_cores()
+    cores = len(usable_cores())
     if th.cuda.is_available() and any(run.settings.get("device") != "cpu" for run in runs):
         th.set_num_threads(1)
         return run_on(StreamWorker, min(workers or cores, _MAX_STREAMS), runs)

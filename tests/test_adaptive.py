@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+import torch as th
+from helpers import SMALL, Echo, always, balance, images, weights
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_pool_explore import PoolDQN, PoolQRDQN, preset
+from sb3_pool_explore.pool.scoreboard import LAP
+
+IDLE = {"learning_starts": 10**6, "exploration_final_eps": 0, "seed": 0}  # the learner plays at random
+
+
+@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
+def test_adaptive_learner_picks_up_a_good_source_among_useless_ones(algorithm):
+    settings = preset("pool_dqn" if algorithm is PoolDQN else "pool_qrdqn", "CartPole-v1") | {"seed": 0}
+    model = algorithm("MlpPolicy", "CartPole-v1", source_models=[always(0), always(1), balance], **settings).learn(6000)
+    assert evaluate_policy(model, make_vec_env("CartPole-v1", 5, 0), 5)[0] > 300
+    assert [helper.name for helper in model.pool_summary().helpers] == ["balance"]
+
+
+def test_adaptive_drops_a_source_that_the_learner_passes():
+    model = PoolDQN(
+        "MlpPolicy",
+        Echo(length=20, n_actions=5),
+        source_models=[always(3)],
+        exploration_final_eps=0.1,
+        learning_starts=600,
+        learning_rate=1e-2,
+        gamma=0,
+        strategy_kwargs={"fade": 6},
+        seed=0,
+    )
+    model.learn(5000)
+    (helper,) = model.pool_summary().helpers
+    assert helper.overtaken_at and helper.taught_steps < 4500
+    assert model.scoreboard.teacher is None
+    assert model.predict(np.zeros(4), deterministic=True)[0] == 4
+    assert f"overtook it at step {helper.overtaken_at:,}" in str(model.pool_summary())
+
+
+def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
+    sources = [always(0) for _ in range(100)]
+    model = PoolDQN(
+        "MlpPolicy", Echo(length=100), source_models=sources, exploration_steps=200, **SMALL | {"train_freq": 100}
+    )
+    summary = model.learn(20_000).pool_summary()
+    assert sum(row.steps for row in summary) < 0.25 * 20_000
+    assert not summary.helpers
+    assert summary[-1].name == "held"
+    assert summary[-1].episodes  # it is last in the pool, and first in the queue
+
+
+def test_laps_find_a_teacher_and_dismiss_an_idler_before_any_episode_ends():
+    env = make_vec_env(lambda: Echo(length=10**6), 8)
+    model = PoolDQN("MlpPolicy", env, source_models=[always(0), always(2)], **IDLE).learn(8 * 5 * LAP)
+    idler, best, _ = model.scoreboard.sources
+    assert model.scoreboard.teacher == best.name
+    assert (best.playing > 0, idler.playing, model.scoreboard.episodes) == (True, 0, 0)
+    assert idler.steps <= 4 * LAP
+
+
+def test_an_episode_that_changed_hands_is_no_ones_score():
+    model = PoolDQN("MlpPolicy", Echo(length=1000), source_models=[always(0)], **IDLE).learn(12_000)
+    board = model.scoreboard
+    assert board.sources[0].dismissals
+    assert set(board.sources[0].recent) <= {0}
+    assert min(board.learner.recent) > 900  # random play earns 1,000 in a whole episode
+    assert [game["r"] for game in model.ep_info_buffer] == board.learner.recent
+
+
+def test_a_dismissed_source_that_scores_late_is_found_in_the_end():
+    class PaysAtTheEnd(Echo):
+        def step(self, action):
+            observation, _, over, cut, info = super().step(action)
+            return observation, float(over and action == 7), over, cut, info
+
+    env = make_vec_env(lambda: PaysAtTheEnd(length=600, n_actions=100), 4)
+    model = PoolDQN("MlpPolicy", env, source_models=[always(7)], **IDLE).learn(30_000)
+    assert model.scoreboard.sources[0].dismissals
+    assert model.scoreboard.teacher == "always_7"
+
+
+@given(st.integers(1, 5), st.sampled_from([7, LAP, 300]), st.lists(st.integers(0, 2), min_size=1, max_size=4))
+def test_every_step_has_one_player_and_the_learner_keeps_playing(n_envs, length, actions):
+    env = make_vec_env(lambda: Echo(length), n_envs)
+    model = PoolDQN("MlpPolicy", env, source_models=list(map(always, actions)), **IDLE).learn(1200)
+    learner, sources = model.scoreboard.learner, model.scoreboard.sources
+    assert sum(player.steps for player in (learner, *sources)) == model.num_timesteps
+    assert sum(player.playing for player in (learner, *sources)) == n_envs
+    assert sum(source.turns for source in sources) <= 2 * learner.turns + 1 + 2 * sum(s.dismissals for s in sources)
+
+
+def expert(env, policy="MlpPolicy", **policy_kwargs):
+    """A DQN that always takes Echo's best action."""
+    model = DQN(policy, env, policy_kwargs=policy_kwargs, **SMALL | {"seed": 1})
+    model.q_net.q_net[-1].bias.data[2] = 100
+    return model
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_a_new_learner_takes_over_its_teachers_weights(dueling):
+    teacher, batch = expert(Echo()), th.rand(3, 4)
+    model = PoolDQN("MlpPolicy", Echo(length=20), source_models=teacher, dueling=dueling, **IDLE).learn(1000)
+    for network in (model.q_net, model.q_net_target):
+        th.testing.assert_close(network(batch), teacher.q_net(batch))
+    assert "took over weights from DQN" in str(model.pool_summary())
+
+
+def test_a_teacher_of_another_width_lends_its_convolutions():
+    env = Echo(length=20, space=images())
+    teacher = expert(env, "CnnPolicy", features_extractor_kwargs={"features_dim": 16})
+    model = PoolDQN("CnnPolicy", env, source_models=teacher, buffer_size=1000, **IDLE).learn(600)
+    th.testing.assert_close(*(one.q_net.features_extractor.cnn.state_dict() for one in (model, teacher)))
+
+
+@pytest.mark.parametrize("reason", ["init_from", "by hand", "loaded", "trained", "normalised", "tanh", "turned off"])
+def test_weights_are_kept_where_a_loan_could_lose_something(reason):
+    env, own = make_vec_env(lambda: Echo(length=20)), DQN("MlpPolicy", Echo(), **SMALL | {"seed": 2})
+    expert(Echo()).save("expert")
+    settings = {
+        "init_from": {"init_from": own},
+        "tanh": {"policy_kwargs": {"activation_fn": th.nn.Tanh}},
+        "turned off": {"strategy_kwargs": {"lend": False}},
+    }.get(reason, {})
+    env = VecNormalize(env) if reason == "normalised" else env
+    model = PoolDQN("MlpPolicy", env, source_models="expert", **IDLE | settings)
+    if reason == "by hand":
+        model.policy.load_state_dict(own.policy.state_dict())
+    if reason == "loaded":
+        model.save("model")
+        model = PoolDQN.load("model", env)
+    if reason == "trained":
+        model._n_updates = 10_000
+    before = weights(model)
+    assert model.learn(1000).pool_summary().helpers
+    assert np.array_equal(weights(model), before)
+    assert model.pool_summary().borrowed_from is None
