@@ -35,7 +35,8 @@ def made_up(gain, seeds, generator):
     ],
 )
 def test_the_answer_says_no_more_than_the_data(gain, seeds, words):
-    assert words in analysis.answer(made_up(gain, seeds, np.random.default_rng(0)))
+    results = made_up(gain, seeds, np.random.default_rng(0))
+    assert words in analysis.answer(results, analysis.comparisons(results))
 
 
 def test_equal_methods_are_rarely_called_different():

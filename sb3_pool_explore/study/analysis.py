@@ -53,8 +53,7 @@ def comparisons(results: Results) -> list[Comparison]:
     return found
 
 
-def answer(results: Results) -> str:
-    compared = comparisons(results)
+def answer(results: Results, compared: list[Comparison]) -> str:
     if not compared:
         return "There is no second method on the same task, so the data cannot tell whether any method helps."
     groups = {
@@ -68,16 +67,16 @@ def answer(results: Results) -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
-def overall_table(results: Results) -> list[Row]:
-    tasks, compared = [normalised(results, task) for task in results.tasks], {c.method: c for c in comparisons(results)}
+def overall_table(results: Results, compared: list[Comparison]) -> list[Row]:
+    tasks, by_method = [normalised(results, task) for task in results.tasks], {one.method: one for one in compared}
     return [
         {
             "method": method,
             "runs": sum(map(len, groups)),
             "over training": estimate([group.mean(axis=1) for group in groups]),
             "at the end": estimate([group[:, -1] for group in groups]),
-            "gain on baseline": compared[method].gain if method in compared else None,
-            "p": compared[method].p if method in compared else None,
+            "gain on baseline": by_method[method].gain if method in by_method else None,
+            "p": by_method[method].p if method in by_method else None,
         }
         for method in results.methods
         for groups in [[task[method] for task in tasks if method in task]]

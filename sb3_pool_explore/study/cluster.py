@@ -16,7 +16,8 @@ from sb3_pool_explore.sources.loading import as_list
 from sb3_pool_explore.sources.side_files import SideFiles
 from sb3_pool_explore.study.executors import Events
 from sb3_pool_explore.study.run import Files, as_json, execute
-from sb3_pool_explore.study.specification import SOURCE_KEYS, Run
+from sb3_pool_explore.study.run_sources import SOURCE_KEYS
+from sb3_pool_explore.study.specification import Run
 
 RETRIES = 3  # of a run whose worker or node dies
 

@@ -35,7 +35,8 @@ _TASKS = (
 def write_report(folder: Path) -> str:
     """Write ``report.html``. Gives the answer that it opens with."""
     results = read_results(folder)
-    answer = analysis.answer(results)
+    compared = analysis.comparisons(results)
+    answer = analysis.answer(results, compared)
 
     def table(name: str, heading: str, caption: str, rows: list[analysis.Row]) -> str:
         write_csv(folder / f"{name}.csv", rows)
@@ -55,7 +56,7 @@ def write_report(folder: Path) -> str:
     band = "Lines are means over seeds, and bands reach from the worst seed to the best."
     sections = [
         picture("steps", "Score against steps", band, pictures.score_curves(results, "steps")),
-        table("overall", "Overall", _OVERALL, analysis.overall_table(results)),
+        table("overall", "Overall", _OVERALL, analysis.overall_table(results, compared)),
         table("tasks", "Steps to a score", _TASKS, analysis.task_table(results)),
     ]
     if any(curve.seconds is not None for curve in results.curves):

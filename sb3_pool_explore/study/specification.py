@@ -1,30 +1,25 @@
 """A study file, checked and spread out into runs."""
 
-import hashlib
 import math
-import os
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sb3_pool_explore.algorithms.building import check_keys, default_settings, make_model
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import env_spec
-from sb3_pool_explore.errors import InputError, MissingFileError, unknown
+from sb3_pool_explore.errors import InputError, unknown
 from sb3_pool_explore.settings import Settings, read_yaml
-from sb3_pool_explore.sources.finding import expand, model_file
 from sb3_pool_explore.sources.loading import as_list
-from sb3_pool_explore.sources.opening import BUILT_IN
+from sb3_pool_explore.study.run_sources import source_digests, with_located_sources
 
 MAX_RUNS = 100_000
-SOURCE_KEYS = ("source_models", "init_from")
 
 _DEFAULTS = {"seeds": 5, "evaluations": 10, "eval_episodes": 10, "baseline": None, "settings": None, "title": None}
-_DURATIONS = ("n_timesteps", "exploration_steps", "learning_starts", "steps", "switch_step", "fade_steps")
+_DURATIONS = ("n_timesteps", "exploration_steps", "cooling_steps", "learning_starts", "steps", "switch_step")
 _NAME = re.compile(r"\w[\w .,+=()-]{0,79}")
 
 
@@ -84,7 +79,7 @@ def read_study(file: Path, scale: float = 1.0, seeds: int | None = None, only: S
         for method_name, method in methods.items():
             env_id, algo, settings = _resolve(shared | task | method, task_name, file.parent)
             settings = _scaled(settings, scale)
-            digests = {address: _digest(address) for address in source_files(settings)}
+            digests = source_digests(settings)
             runs += [
                 Run(task_name, method_name, seed, env_id, algo, settings, evaluations, episodes, digests)
                 for seed in all_seeds
@@ -103,13 +98,6 @@ def rehearse(run: Run) -> None:
         raise InputError(f"Task {run.task}, method {run.method}: {error}") from error
 
 
-def source_files(settings: Settings) -> list[str]:
-    """The addresses of the models that a run reads from this machine."""
-    entries = [entry for key in SOURCE_KEYS for entry in as_list(settings.get(key))]
-    places = [entry["source"] for entry in entries if not entry["source"].startswith("hf://")]
-    return [address for place in places if not BUILT_IN.fullmatch(place) for address in expand(place)]
-
-
 def _resolve(given: Settings, task: str, folder: Path) -> tuple[str, str, Settings]:
     env_id, algo = str(given.pop("env", task)), given.pop("algo", "pool_dqn")
     env_spec(env_id)
@@ -122,12 +110,7 @@ def _resolve(given: Settings, task: str, folder: Path) -> tuple[str, str, Settin
         settings["env_wrapper"] = [*as_list(settings.get("env_wrapper")), *extra_wrappers]
     check_keys(algo, settings)
     _count(settings["n_timesteps"], "n_timesteps")
-    for key in SOURCE_KEYS:
-        if entries := [one for entry in as_list(settings.get(key)) for one in _located(entry, task, folder)]:
-            if key == "init_from" and len(entries) > 1:
-                raise InputError(f"init_from of task {task} names {len(entries)} models. Name one.")
-            settings[key] = entries[0] if key == "init_from" else entries
-    return env_id, algo, settings
+    return env_id, algo, with_located_sources(settings, task, folder)
 
 
 def _scaled(value: Any, scale: float, key: str = "") -> Any:
@@ -136,31 +119,6 @@ def _scaled(value: Any, scale: float, key: str = "") -> Any:
     if isinstance(value, list):
         return [_scaled(item, scale) for item in value]
     return math.ceil(value * scale) if key in _DURATIONS and isinstance(value, int) else value
-
-
-def _located(entry: Any, task: str, folder: Path) -> list[Settings]:
-    """One entry per model. A relative path is tried beside the study file, then in the working directory."""
-    options = entry if isinstance(entry, dict) else {"source": entry}
-    if options.get("source") is None:
-        raise InputError(f"The source {entry} of task {task} names no model. Add `source: PATH`.")
-    place = str(options["source"]).replace("{task}", task)
-    if BUILT_IN.fullmatch(place) or place.startswith(("starter:", "hf://")) or place == "starter":
-        return [options | {"source": place}]
-    try:
-        addresses = expand(place, root=folder)
-    except MissingFileError:
-        addresses = expand(place)
-    return [options | {"source": os.path.normpath(address)} for address in addresses]
-
-
-@cache
-def _file_digest(path: Path, modified: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-
-
-def _digest(address: str) -> str:
-    path = model_file(address)
-    return _file_digest(path, path.stat().st_mtime_ns)
 
 
 def _named(content: Settings, key: str) -> dict[str, Settings]:
