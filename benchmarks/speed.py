@@ -2,23 +2,33 @@
 
     python benchmarks/speed.py [--game Seaquest] [--seconds 10] [CASE ...]
 
-Work is equal: the Nature CNN or SB3's default MLP, batch 32, one update per 4 steps, epsilon 0.05. Each case is timed
-in a process of its own, once learning has begun. Run it on an otherwise idle machine.
+Beside SB3, work is equal: the Nature CNN or SB3's default MLP, batch 32, one update per 4 steps, epsilon 0.05. The
+command and the zoo run the Atari preset beside the Python API. Each case is timed in a process of its own, once
+learning has begun. Run it on an otherwise idle machine. The SBX cases need `pip install sbx-rl`.
 """
 
 import argparse
+import contextlib
+import io
 import multiprocessing
+import subprocess
+import sys
+import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
+from statistics import fmean
+from typing import NamedTuple
 
 import torch as th
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
-from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, make_atari_vec_env
+from sb3_pool_explore import PoolDQN, PoolQRDQN, cli, make_atari_vec_env, preset
 from sb3_pool_explore.sources.finding import starter_games
 
 EQUAL = {
@@ -30,100 +40,124 @@ EQUAL = {
 }
 N_ENVS = 16
 WARM_UP_SECONDS = 3
+ENDLESS = 10**7
 
 
-def sb3_env(game, n_envs=1, **kwargs):
-    return VecFrameStack(make_atari_env(f"ale_py:{game}NoFrameskip-v4", n_envs, 0, **kwargs), 4)
+def on_sb3_pipeline(game, algorithm, n_envs=1, vec_env_cls=None, **kwargs):
+    env = make_atari_env(f"ale_py:{game}NoFrameskip-v4", n_envs, 0, vec_env_cls=vec_env_cls)
+    algorithm("CnnPolicy", VecFrameStack(env, 4), **EQUAL | kwargs).learn(ENDLESS)
 
 
-def native(game, algorithm=PoolDQN, **kwargs):
-    env = make_atari_vec_env(game, N_ENVS, 0)
-    return algorithm("CnnPolicy", env, steps_per_update=4, **EQUAL | kwargs)
-
-
-def starters(count):
+def native(game, algorithm=PoolDQN, pool=0, **kwargs):
     games = starter_games()
-    return [{"source": f"starter:{games[index % len(games)]}", "name": str(index)} for index in range(count)]
+    sources = [{"source": f"starter:{games[index % len(games)]}", "name": str(index)} for index in range(pool)]
+    env = make_atari_vec_env(game, N_ENVS, 0)
+    algorithm("CnnPolicy", env, source_models=sources, steps_per_update=4, **EQUAL | kwargs).learn(ENDLESS)
 
 
-def sbx(game):
+def mlp(algorithm, n_envs=1):
+    rhythm = {"train_freq": 1, "gradient_steps": n_envs // 4} if n_envs > 1 else {}
+    algorithm("MlpPolicy", make_vec_env("MountainCar-v0", n_envs), **EQUAL | rhythm).learn(ENDLESS)
+
+
+def with_preset(game, name="atari", n_envs=N_ENVS):
+    PoolDQN("CnnPolicy", make_atari_vec_env(game, n_envs, 0), seed=0, **preset(name)).learn(ENDLESS)
+
+
+def command(line):
+    """Runs `sb3-pool`, with a scratch folder as the last argument."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+        cli.main([*line.split(), folder])
+
+
+def sbx_dqn():
     import sbx
 
-    return sbx.DQN("CnnPolicy", sb3_env(game), **EQUAL)
+    return sbx.DQN
 
 
-# Each case: its peer, and what builds its model. Under the thesis's rule, sources play nearly every step here.
+class Case(NamedTuple):
+    peer: str | None
+    train: Callable[[str], None]
+    by_default: bool = True
+    at_once: int = 1
+
+
+HAS_SBX = bool(find_spec("sbx"))
 CASES = {
-    "sb3": (None, lambda game: DQN("CnnPolicy", sb3_env(game), **EQUAL)),
-    "pool-12": ("sb3", lambda game: native(game, source_models=starters(12), strategy="thesis")),
-    "pool-12-fp32": ("sb3", lambda game: native(game, source_models=starters(12), strategy="thesis", precision="fp32")),
-    "name-changed": ("sb3", lambda game: PoolDQN("CnnPolicy", sb3_env(game), **EQUAL)),
-    "no-pool": ("sb3", native),
-    "adaptive-12": ("no-pool", lambda game: native(game, source_models=starters(12))),
-    "adaptive-100": ("no-pool", lambda game: native(game, source_models=starters(100))),
-    "sb3-qrdqn": (None, lambda game: QRDQN("CnnPolicy", sb3_env(game), **EQUAL)),
-    "pool-qrdqn": ("sb3-qrdqn", lambda game: native(game, PoolQRDQN, source_models=starters(12))),
-    "sb3-mlp": (None, lambda game: DQN("MlpPolicy", "MountainCar-v0", **EQUAL)),
-    "mlp": ("sb3-mlp", lambda game: DoubleDQN("MlpPolicy", "MountainCar-v0", **EQUAL)),
-}
-ON_REQUEST = {
-    "sbx": ("sb3", sbx),
-    "sb3-16-subprocesses": (
-        "sb3",
-        lambda game: DQN(
-            "CnnPolicy", sb3_env(game, 16, vec_env_cls=SubprocVecEnv), train_freq=1, gradient_steps=4, **EQUAL
-        ),
+    "sb3": Case(None, lambda game: on_sb3_pipeline(game, DQN)),
+    "sbx": Case("sb3", lambda game: on_sb3_pipeline(game, sbx_dqn()), HAS_SBX),
+    # Under the thesis's rule, sources play nearly every step here.
+    "pool-12": Case("sb3", lambda game: native(game, pool=12, strategy="thesis")),
+    "pool-12-fp32": Case("sb3", lambda game: native(game, pool=12, strategy="thesis", precision="fp32")),
+    "name-changed": Case("sb3", lambda game: on_sb3_pipeline(game, PoolDQN)),
+    "no-pool": Case("sb3", native),
+    "adaptive-12": Case("no-pool", lambda game: native(game, pool=12)),
+    "adaptive-100": Case("no-pool", lambda game: native(game, pool=100)),
+    "two-at-once": Case("no-pool", native, at_once=2),
+    "sb3-qrdqn": Case(None, lambda game: on_sb3_pipeline(game, QRDQN)),
+    "pool-qrdqn": Case("sb3-qrdqn", lambda game: native(game, PoolQRDQN, pool=12)),
+    "sb3-mlp": Case(None, lambda _: mlp(DQN)),
+    "sbx-mlp": Case("sb3-mlp", lambda _: mlp(sbx_dqn()), HAS_SBX),
+    "mlp": Case("sb3-mlp", lambda _: mlp(PoolDQN)),
+    "sb3-mlp-16": Case(None, lambda _: mlp(DQN, 16)),
+    "mlp-16": Case("sb3-mlp-16", lambda _: mlp(PoolDQN, 16)),
+    "python": Case(None, with_preset),
+    "command": Case("python", lambda game: command(f"train {game} --steps 1e5 --sources --out")),
+    "zoo": Case("python", lambda game: command(f"zoo train --algo pool_dqn --env {game}NoFrameskip-v4 -f")),
+    "sb3-16-subprocesses": Case(
+        "sb3", lambda game: on_sb3_pipeline(game, DQN, 16, SubprocVecEnv, train_freq=1, gradient_steps=4), False
     ),
-    "large-batch": ("sb3", lambda game: native(game, batch_size=256, train_freq=1, gradient_steps=1)),
+    "large-batch": Case("python", lambda game: with_preset(game, "large_batch", 64), False),
 }
 
 
-class Stopwatch(BaseCallback):
-    def __init__(self, seconds):
-        super().__init__()
-        self.seconds, self.marks = seconds, []
-
-    def _on_step(self):
-        if self.model._n_updates:
-            self.marks.append((time.perf_counter(), self.num_timesteps))
-        return not self.marks or self.marks[-1][0] - self.marks[0][0] < WARM_UP_SECONDS + self.seconds
-
-    def steps_per_second(self):
-        start = next(mark for mark in self.marks if mark[0] > self.marks[0][0] + WARM_UP_SECONDS)
-        return (self.marks[-1][1] - start[1]) / (self.marks[-1][0] - start[0])
+class TimeIsUp(Exception):
+    pass
 
 
-def measure(case, game, seconds):
-    started = time.perf_counter()
-    model, watch = (CASES | ON_REQUEST)[case][1](game), Stopwatch(seconds)
-    building = time.perf_counter() - started
-    model.learn(10**7, watch)
-    buffer = model.replay_buffer
-    frames = getattr(buffer, "frames", None)
-    size = frames.row_bytes / buffer.n_envs if frames else 2 * buffer.observations[0, 0].nbytes
-    return watch.steps_per_second(), building, size
+def measure(name, game, seconds):
+    """Steps per second, and the seconds before the first step. Every case stores its steps through one SB3 method."""
+    store, started, first_step, marks = OffPolicyAlgorithm._store_transition, time.perf_counter(), [], []
+
+    def timed(model, *args):
+        store(model, *args)
+        now = time.perf_counter()
+        if not first_step:
+            first_step.append(now - started)
+        if model._n_updates:
+            marks.append((now, model.num_timesteps))
+            if now - marks[0][0] > WARM_UP_SECONDS + seconds:
+                raise TimeIsUp
+
+    OffPolicyAlgorithm._store_transition = timed
+    with contextlib.suppress(TimeIsUp), contextlib.redirect_stdout(io.StringIO()):
+        CASES[name].train(game)
+    start, end = next(mark for mark in marks if mark[0] > marks[0][0] + WARM_UP_SECONDS), marks[-1]
+    return (end[1] - start[1]) / (end[0] - start[0]), first_step[0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES | ON_REQUEST))
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--game", default="Seaquest")
     parser.add_argument("--seconds", type=float, default=10)
     arguments = parser.parse_args()
     device = th.cuda.get_device_name() if th.cuda.is_available() else "no GPU"
     print(f"{arguments.game}, {th.get_num_threads()} threads, {device}, torch {th.__version__}")
-    print(f"{'case':22}{'steps/s':>9}{'ratio':>7}  {'to':11}{'built in':>9}{'observation bytes':>19}")
+    print(f"{'case':22}{'steps/s':>9}{'ratio':>7}  {'to':11}{'first step':>11}")
+    wanted = arguments.cases or [name for name, case in CASES.items() if case.by_default]
     speeds = {}
-    for wanted in arguments.cases or CASES:
-        for case in ((CASES | ON_REQUEST)[wanted][0], wanted):
-            if case and case not in speeds:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                    speeds[case], building, size = pool.submit(
-                        measure, case, arguments.game, arguments.seconds
-                    ).result()
-                peer = (CASES | ON_REQUEST)[case][0]
-                ratio, peer = (f"{speeds[case] / speeds[peer]:.2f}", peer) if peer in speeds else ("", "")
-                print(f"{case:22}{speeds[case]:9,.0f}{ratio:>7}  {peer:11}{building:8.1f}s{size:19,.0f}", flush=True)
+    for name in dict.fromkeys(one for case in wanted for one in (CASES[case].peer, case) if one):
+        peer, _, _, at_once = CASES[name]
+        with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn")) as pool:
+            runs = [pool.submit(measure, name, arguments.game, arguments.seconds) for _ in range(at_once)]
+        speeds[name], wait = map(fmean, zip(*(run.result() for run in runs), strict=True))
+        ratio, peer = (f"{speeds[name] / speeds[peer]:.2f}", peer) if peer in speeds else ("", "")
+        print(f"{name:22}{speeds[name]:9,.0f}{ratio:>7}  {peer:11}{wait:10.1f}s", flush=True)
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "sb3_pool_explore", "--help"], check=True, capture_output=True)
+    print(f"sb3-pool --help took {time.perf_counter() - started:.2f}s")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ evaluations: 6
 eval_episodes: 1
 
 settings:
+  cooling_steps: null
   n_timesteps: 120_000
 
 tasks:

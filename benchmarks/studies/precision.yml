@@ -6,6 +6,7 @@ evaluations: 4
 eval_episodes: 10
 
 settings:
+  cooling_steps: null
   n_timesteps: 28_000
 
 tasks:

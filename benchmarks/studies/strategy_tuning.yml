@@ -2,8 +2,8 @@
 #   sb3-pool study benchmarks/studies/strategy_tuning.yml --out runs/strategy_tuning
 title: The adaptive strategy on its tuning tasks
 seeds: [10, 11, 12, 13, 14]
-evaluations: 20
-eval_episodes: 5
+evaluations: 30
+eval_episodes: 4
 
 settings:
   n_timesteps: 24_000
@@ -19,12 +19,10 @@ tasks:  # each target is about the related source's score
     target: 475
 
 methods:
-  no pool:
-  no pool, short exploration: {exploration_steps: 1000}
-  held alone: {source_models: held}
+  no pool: {exploration_steps: 1000}  # it beat the preset's 5,000 here
   related:
     source_models: &related ["untrained:1", "untrained:2", "runs/teachers/runs/{task}/good", "untrained:3", "untrained:4"]
-  related, no imitation: {source_models: *related, strategy_kwargs: {imitation: 0}}
+    n_timesteps: 12_000
+  related, no loan: {source_models: *related, strategy_kwargs: {lend: false}, n_timesteps: 12_000}
+  related, turns only: {source_models: *related, strategy_kwargs: {imitation: 0}}
   related, thesis: {source_models: *related, strategy: thesis, strategy_kwargs: {steps: 8000}}
-  useless:
-    source_models: ["untrained:1", "untrained:2", "untrained:3", "runs/teachers/runs/{task}/losing"]

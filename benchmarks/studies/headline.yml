@@ -1,0 +1,18 @@
+# Score against wall time: the Atari preset with no pool, beside SB3's DQN with the zoo's tuned settings.
+#   sb3-pool study benchmarks/studies/headline.yml --out runs/headline
+title: Wall time to a score
+seeds: 3
+evaluations: 4
+eval_episodes: 4
+
+tasks:
+  Pong:
+  RoadRunner:
+  MsPacman:
+
+methods:
+  SB3:
+    algo: dqn
+    n_timesteps: 200_000
+    exploration_fraction: 5  # epsilon falls over a million steps, as it does in the zoo's run of ten million
+  ours: {n_timesteps: 48_000}
