@@ -1,6 +1,11 @@
-"""Wrappers that make the studies' related and harmful tasks."""
+"""What the studies change: related and harmful tasks, and a network without the fast path."""
 
 import gymnasium as gym
+from stable_baselines3.common.torch_layers import NatureCNN
+
+
+class PlainCNN(NatureCNN):
+    """Any subclass counts as the user's own code, which runs as it does in SB3."""
 
 
 class Physics(gym.Wrapper):
