@@ -1,4 +1,4 @@
-"""The pool, joined to SB3's training loop by its hooks. It never touches a Q-network."""
+"""The pool, joined to SB3's training loop by its hooks. It leaves the Q-networks to the other mixins."""
 
 import inspect
 from typing import Any

@@ -72,8 +72,10 @@ class AdaptiveStrategy(Strategy):
         if board.imitation <= _FAINTEST_IMITATION * self.imitation:
             board.teacher, board.imitation = None, 0.0
         for source, level in standings.levels.items():
-            if source.taught_steps:
-                source.overtaken_at = None if standings.learner_level < level else source.overtaken_at or board.step
+            if source.taught_steps and standings.learner_level >= level:
+                source.overtaken_at = source.overtaken_at or board.step
+            elif source.overtaken_at and standings.leader([source])[0]:  # a few bad episodes do not undo it
+                source.overtaken_at = None
 
     def review_lap(self, board: Scoreboard) -> None:
         self.review(board)

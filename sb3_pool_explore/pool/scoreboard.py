@@ -22,7 +22,7 @@ class Player:
     recent: list[float] = field(default_factory=list)
     laps: list[float] = field(default_factory=list)  # latest returns of whole laps, and of episodes shorter than one
     taught_steps: int = 0  # steps during which the learner imitated it
-    overtaken_at: int | None = None  # the step since which the learner has been level with it or ahead
+    overtaken_at: int | None = None  # the step at which the learner drew level, unless it is surely behind again
 
     @property
     def mean_return(self) -> float:
