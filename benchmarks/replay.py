@@ -10,6 +10,7 @@ import resource
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,10 @@ def filled(env, play, size):
     return model
 
 
-def sampling_milliseconds(model):
-    return min(timeit.repeat(lambda: model.replay_buffer.sample(64), number=200, repeat=5)) / 200 * 1000
+def sampling_milliseconds(*models):
+    """Each model's best time for a batch of 64. They take turns, so that a slow spell hits them alike."""
+    rounds = [[timeit.timeit(partial(one.replay_buffer.sample, 64), number=100) for one in models] for _ in range(20)]
+    return np.min(rounds, axis=0) * 10
 
 
 def main():
@@ -53,11 +56,11 @@ def main():
     size = parser.parse_args().size
     env = make_atari_vec_env("Seaquest", N_ENVS, 0)
     play = recorded_play(env)
-    small = sampling_milliseconds(filled(env, play, size // 10))
+    tenth = filled(env, play, size // 10)
     before = gigabytes()
     model = filled(env, play, size)
     print(f"{size:,} transitions take {gigabytes() - before:.2f} GB")
-    large = sampling_milliseconds(model)
+    small, large = sampling_milliseconds(tenth, model)
     print(f"A batch of 64 takes {large:.2f} ms, {large / small:.2f} times as long as at a tenth of the size")
     with tempfile.TemporaryDirectory() as folder:
         for verb, action in {"Saving": model.save_replay_buffer, "Loading": model.load_replay_buffer}.items():
