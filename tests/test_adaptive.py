@@ -96,9 +96,13 @@ def test_every_step_has_one_player_and_the_learner_keeps_playing(n_envs, length,
 
 
 def expert(env, policy="MlpPolicy", **policy_kwargs):
-    """A DQN that always takes Echo's best action."""
+    """A DQN that takes action 1 or 2 by what it sees, each half of the time. That beats random play on Echo."""
     model = DQN(policy, env, policy_kwargs=policy_kwargs, **SMALL | {"seed": 1})
-    model.q_net.q_net[-1].bias.data[2] = 100
+    model.observation_space.seed(0)
+    values = model.q_net(th.as_tensor(np.array([model.observation_space.sample() for _ in range(200)]))).detach()
+    model.q_net.q_net[-1].weight.data *= 100
+    model.q_net.q_net[-1].bias.data *= 100
+    model.q_net.q_net[-1].bias.data += th.tensor([-1000, 100 * (values[:, 2] - values[:, 1]).median(), 0])
     return model
 
 
@@ -107,21 +111,25 @@ def test_a_new_learner_takes_over_its_teachers_weights(dueling):
     teacher, batch = expert(Echo()), th.rand(3, 4)
     model = PoolDQN("MlpPolicy", Echo(length=20), source_models=teacher, dueling=dueling, **IDLE).learn(1000)
     for network in (model.q_net, model.q_net_target):
-        th.testing.assert_close(network(batch), teacher.q_net(batch))
+        th.testing.assert_close(network(batch), teacher.q_net(batch), rtol=0, atol=1e-3)
     assert "took over weights from DQN" in str(model.pool_summary())
 
 
 def test_a_teacher_of_another_width_lends_its_convolutions():
     env = Echo(length=20, space=images())
     teacher = expert(env, "CnnPolicy", features_extractor_kwargs={"features_dim": 16})
-    model = PoolDQN("CnnPolicy", env, source_models=teacher, buffer_size=1000, **IDLE).learn(600)
+    model = PoolDQN("CnnPolicy", env, source_models=teacher, buffer_size=1000, **IDLE).learn(1000)
     th.testing.assert_close(*(one.q_net.features_extractor.cnn.state_dict() for one in (model, teacher)))
 
 
-@pytest.mark.parametrize("reason", ["init_from", "by hand", "loaded", "trained", "normalised", "tanh", "turned off"])
+@pytest.mark.parametrize(
+    "reason", ["init_from", "by hand", "loaded", "trained", "normalised", "tanh", "rut", "turned off"]
+)
 def test_weights_are_kept_where_a_loan_could_lose_something(reason):
     env, own = make_vec_env(lambda: Echo(length=20)), DQN("MlpPolicy", Echo(), **SMALL | {"seed": 2})
-    expert(Echo()).save("expert")
+    teacher = expert(Echo())
+    teacher.q_net.q_net[-1].bias.data[2] += 1000 * (reason == "rut")
+    teacher.save("expert")
     settings = {
         "init_from": {"init_from": own},
         "tanh": {"policy_kwargs": {"activation_fn": th.nn.Tanh}},

@@ -6,7 +6,7 @@ evaluations: 2
 eval_episodes: 8
 
 settings:
-  n_timesteps: 24_000
+  n_timesteps: 20_000
 
 tasks:
   Breakout:
@@ -16,7 +16,7 @@ methods:
     native_env: false
     replay_buffer_class: stable_baselines3.common.buffers.NStepReplayBuffer
     replay_buffer_kwargs: {n_steps: 6}
-    buffer_size: 24_000
+    buffer_size: 20_000
     policy_kwargs:
       features_extractor_class: changes.PlainCNN
       features_extractor_kwargs: {features_dim: 256}

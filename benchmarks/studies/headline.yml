@@ -13,6 +13,6 @@ tasks:
 methods:
   SB3:
     algo: dqn
-    n_timesteps: 200_000
-    exploration_fraction: 5  # epsilon falls over a million steps, as it does in the zoo's run of ten million
-  ours: {n_timesteps: 48_000}
+    n_timesteps: 185_000
+    exploration_fraction: 5.4  # epsilon falls over a million steps, as it does in the zoo's run of ten million
+  ours: {n_timesteps: 44_000}

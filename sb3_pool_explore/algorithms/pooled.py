@@ -134,7 +134,7 @@ class Pooled(FastQLearning):
     def _take_loan(self, collector: Collector) -> None:
         board = self.scoreboard
         name, board.lender = board.lender, None
-        if name in collector.sources and self._borrow(collector.sources[name]):
+        if name in collector.sources and not collector.is_in_a_rut(name) and self._borrow(collector.sources[name]):
             board.borrowed_from = name
             self._learner = None  # it holds the old filters' means
 

@@ -1,6 +1,6 @@
 """Rollouts in which each env's episode is played by the learner or by one source."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,8 @@ from sb3_pool_explore.pool.scoreboard import LAP, Player, Scoreboard
 from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.sources.source import Source
 from sb3_pool_explore.sources.view import Memory
+
+_RUT = 0.9  # the share of a source's choices at which one action is all that it knows
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Collector:
         self.awaiting_credit = False
         self.lessons: Lessons | None = None
         self._teacher: Player | None = None
+        self._choices: dict[str, Counter[int]] = defaultdict(Counter)  # by source
         self._tallies = [_Tally() for _ in range(n_envs)]
 
     def begin_episode(self, env: int) -> None:
@@ -114,7 +117,14 @@ class Collector:
             actions[envs] = np.where(greedy[envs], chosen, actions[envs])
 
     def _ask(self, player: Player, observations: Any, envs: list[int]) -> np.ndarray:
-        return self.sources[player.name].act(observations, [self._tallies[env].memories[player.name] for env in envs])
+        chosen = self.sources[player.name].act(observations, [self._tallies[env].memories[player.name] for env in envs])
+        self._choices[player.name].update(chosen.tolist())
+        return chosen
+
+    def is_in_a_rut(self, name: str) -> bool:
+        """Whether the source has hardly varied its action. That can beat random play with no network to speak of."""
+        choices = self._choices[name]
+        return max(choices.values(), default=0) > _RUT * choices.total()
 
     def _present_teacher(self) -> Player | None:
         if self.board.teacher != (self._teacher and self._teacher.name):
