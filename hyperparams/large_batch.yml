@@ -14,7 +14,7 @@ atari:
   n_steps: 6
   dueling: true
   learning_rate: 5.0e-4
-  cooling_steps: 400_000
+  cooling_steps: 4_000_000
   target_update_interval: 4000
   exploration_steps: 60_000
   exploration_final_eps: 0.02

@@ -14,7 +14,7 @@ atari:
   n_steps: 6
   dueling: true
   learning_rate: 5.0e-4
-  cooling_steps: 100_000
+  cooling_steps: 1_000_000
   target_update_interval: 1000
   exploration_steps: 15_000
   exploration_final_eps: 0.02

@@ -13,7 +13,7 @@ atari:
   steps_per_update: 16
   n_steps: 6
   learning_rate: 5.0e-4
-  cooling_steps: 100_000
+  cooling_steps: 1_000_000
   target_update_interval: 1000
   exploration_steps: 15_000
   exploration_final_eps: 0.02

@@ -14,5 +14,5 @@ methods:
   SB3:
     algo: dqn
     n_timesteps: 185_000
-    exploration_fraction: 5.4  # epsilon falls over a million steps, as it does in the zoo's run of ten million
-  ours: {n_timesteps: 44_000}
+    exploration_fraction: 5.4  # epsilon falls over about a million steps, as it does in the zoo's run of ten million
+  ours: {n_timesteps: 44_000, cooling_steps: 100_000}
