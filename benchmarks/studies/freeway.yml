@@ -1,4 +1,4 @@
-# The README's run beside its controls, at about a quarter of its length.
+# The README's run beside its controls, at about a third of its length.
 #   sb3-pool study benchmarks/studies/freeway.yml --out runs/freeway
 title: The starter pool on Freeway
 seeds: [1, 2, 3]
