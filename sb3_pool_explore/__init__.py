@@ -7,13 +7,15 @@ if TYPE_CHECKING:
     from sb3_pool_explore.algorithms import DoubleDQN, PoolDQN, PoolQRDQN
     from sb3_pool_explore.envs import make_atari_vec_env
     from sb3_pool_explore.pool import Strategy, UCB1Callback
-    from sb3_pool_explore.presets import preset
+    from sb3_pool_explore.runs.presets import preset
+    from sb3_pool_explore.runs.resuming import ResumeCallback
     from sb3_pool_explore.sources import load_source
 
 __all__ = [
     "DoubleDQN",
     "PoolDQN",
     "PoolQRDQN",
+    "ResumeCallback",
     "Strategy",
     "UCB1Callback",
     "load_source",
@@ -25,11 +27,12 @@ _HOMES = {
     "DoubleDQN": "algorithms",
     "PoolDQN": "algorithms",
     "PoolQRDQN": "algorithms",
+    "ResumeCallback": "runs.resuming",
     "Strategy": "pool",
     "UCB1Callback": "pool",
     "load_source": "sources",
     "make_atari_vec_env": "envs",
-    "preset": "presets",
+    "preset": "runs.presets",
 }
 
 

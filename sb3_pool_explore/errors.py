@@ -16,6 +16,11 @@ class ActionSpaceError(InputError, AssertionError):
     """The env's actions are not discrete. SB3's DQN raises an AssertionError here, so this is one too."""
 
 
+def check_format(what: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{what} has format {found}, but this release reads up to {newest}. Upgrade sb3-pool-explore.")
+
+
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones, with the nearest as a suggestion."""
     spellings = {word.lower(): word for word in known}

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
 
 ROOT = Path(__file__).parents[1]
@@ -52,6 +54,17 @@ def balance(observation):
     return int(observation @ [0.1, 0.5, 5, 1] > 0)
 
 
+def expert(env, policy="MlpPolicy", **policy_kwargs):
+    """A DQN that takes action 1 or 2 by what it sees, each half of the time. That beats random play on Echo."""
+    model = DQN(policy, env, policy_kwargs=policy_kwargs, device="cpu", **SMALL | {"seed": 1})
+    model.observation_space.seed(0)
+    values = model.q_net(th.as_tensor(np.array([model.observation_space.sample() for _ in range(200)]))).detach()
+    model.q_net.q_net[-1].weight.data *= 100
+    model.q_net.q_net[-1].bias.data *= 100
+    model.q_net.q_net[-1].bias.data += th.tensor([-1000, 100 * (values[:, 2] - values[:, 1]).median(), 0])
+    return model
+
+
 class Watch(BaseCallback):
     """Keeps what a function makes of the callback at each step. It stops the run after `stop_after` calls."""
 
@@ -62,6 +75,11 @@ class Watch(BaseCallback):
     def _on_step(self):
         self.seen.append(self.look(self))
         return self.n_calls != self.stop_after
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
 
 
 def weights(model):

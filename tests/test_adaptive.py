@@ -1,16 +1,19 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from helpers import SMALL, Echo, always, balance, images, weights
+from helpers import SMALL, Echo, always, balance, expert, images, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pool_explore import PoolDQN, PoolQRDQN, preset
-from sb3_pool_explore.pool.scoreboard import LAP
+from sb3_pool_explore.pool import AdaptiveStrategy
+from sb3_pool_explore.pool.scoreboard import SEGMENT_STEPS
 
 IDLE = {"learning_starts": 10**6, "exploration_final_eps": 0, "seed": 0}  # the learner plays at random
 
@@ -55,13 +58,13 @@ def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
     assert summary[-1].episodes  # it is last in the pool, and first in the queue
 
 
-def test_laps_find_a_teacher_and_dismiss_an_idler_before_any_episode_ends():
+def test_segments_find_a_teacher_and_dismiss_an_idler_before_any_episode_ends():
     env = make_vec_env(lambda: Echo(length=10**6), 8)
-    model = PoolDQN("MlpPolicy", env, source_models=[always(0), always(2)], **IDLE).learn(8 * 5 * LAP)
+    model = PoolDQN("MlpPolicy", env, source_models=[always(0), always(2)], **IDLE).learn(8 * 5 * SEGMENT_STEPS)
     idler, best, _ = model.scoreboard.sources
     assert model.scoreboard.teacher == best.name
     assert (best.playing > 0, idler.playing, model.scoreboard.episodes) == (True, 0, 0)
-    assert idler.steps <= 4 * LAP
+    assert idler.steps <= 4 * SEGMENT_STEPS
 
 
 def test_an_episode_that_changed_hands_is_no_ones_score():
@@ -85,25 +88,31 @@ def test_a_dismissed_source_that_scores_late_is_found_in_the_end():
     assert model.scoreboard.teacher == "always_7"
 
 
-@given(st.integers(1, 5), st.sampled_from([7, LAP, 300]), st.lists(st.integers(0, 2), min_size=1, max_size=4))
+class Counting(AdaptiveStrategy):
+    """Counts for itself the episodes that are begun, and notes the counts whenever a source begins one."""
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.learner_begins, self.turns_before_a_sources = [], []
+
+    def choose(self, board, generator):
+        player = super().choose(board, generator)
+        if player is not board.learner:
+            self.turns_before_a_sources.append((self.learner_begins.count(False), self.learner_begins.count(True)))
+        self.learner_begins.append(player is board.learner)
+        return player
+
+
+@given(st.integers(1, 5), st.sampled_from([7, SEGMENT_STEPS, 300]), st.lists(st.integers(0, 2), min_size=1, max_size=4))
 def test_every_step_has_one_player_and_the_learner_keeps_playing(n_envs, length, actions):
     env = make_vec_env(lambda: Echo(length), n_envs)
-    model = PoolDQN("MlpPolicy", env, source_models=list(map(always, actions)), **IDLE).learn(1200)
+    strategy = Counting(leader_share=1.0)
+    model = PoolDQN("MlpPolicy", env, source_models=list(map(always, actions)), strategy=strategy, **IDLE).learn(1200)
     learner, sources = model.scoreboard.learner, model.scoreboard.sources
     assert sum(player.steps for player in (learner, *sources)) == model.num_timesteps
     assert sum(player.playing for player in (learner, *sources)) == n_envs
-    assert sum(source.turns for source in sources) <= 2 * learner.turns + 1 + 2 * sum(s.dismissals for s in sources)
-
-
-def expert(env, policy="MlpPolicy", **policy_kwargs):
-    """A DQN that takes action 1 or 2 by what it sees, each half of the time. That beats random play on Echo."""
-    model = DQN(policy, env, policy_kwargs=policy_kwargs, **SMALL | {"seed": 1})
-    model.observation_space.seed(0)
-    values = model.q_net(th.as_tensor(np.array([model.observation_space.sample() for _ in range(200)]))).detach()
-    model.q_net.q_net[-1].weight.data *= 100
-    model.q_net.q_net[-1].bias.data *= 100
-    model.q_net.q_net[-1].bias.data += th.tensor([-1000, 100 * (values[:, 2] - values[:, 1]).median(), 0])
-    return model
+    finishing = n_envs * (length > SEGMENT_STEPS)  # handed-over episodes count as the learner's while they last
+    assert all(theirs <= 2 * (own + finishing) for theirs, own in strategy.turns_before_a_sources)
 
 
 @pytest.mark.parametrize("dueling", [False, True])
@@ -123,12 +132,12 @@ def test_a_teacher_of_another_width_lends_its_convolutions():
 
 
 @pytest.mark.parametrize(
-    "reason", ["init_from", "by hand", "loaded", "trained", "normalised", "tanh", "rut", "turned off"]
+    "reason", ["init_from", "by hand", "loaded", "trained", "frozen", "normalised", "tanh", "one action", "turned off"]
 )
-def test_weights_are_kept_where_a_loan_could_lose_something(reason):
+def test_weights_are_kept_where_a_warm_start_could_lose_something(reason):
     env, own = make_vec_env(lambda: Echo(length=20)), DQN("MlpPolicy", Echo(), **SMALL | {"seed": 2})
     teacher = expert(Echo())
-    teacher.q_net.q_net[-1].bias.data[2] += 1000 * (reason == "rut")
+    teacher.q_net.q_net[-1].bias.data[2] += 1000 * (reason == "one action")
     teacher.save("expert")
     settings = {
         "init_from": {"init_from": own},
@@ -143,8 +152,33 @@ def test_weights_are_kept_where_a_loan_could_lose_something(reason):
         model.save("model")
         model = PoolDQN.load("model", env)
     if reason == "trained":
-        model._n_updates = 10_000
+        model.set_logger(Logger(None, []))
+        model.replay_buffer = DQN("MlpPolicy", Echo(), **SMALL).learn(20).replay_buffer
+        model.train(1, 8)
+    if reason == "frozen":
+        model.q_net.q_net[0].requires_grad_(False)
     before = weights(model)
     assert model.learn(1000).pool_summary().helpers
     assert np.array_equal(weights(model), before)
     assert model.pool_summary().borrowed_from is None
+
+
+def test_a_second_learn_never_hands_trained_weights_to_a_source():
+    model = PoolDQN("MlpPolicy", Echo(length=20), source_models=expert(Echo()), **IDLE | {"learning_starts": 1000})
+    trained = weights(model.learn(1100))
+    assert model.pool_summary().borrowed_from and model._n_updates
+    assert model.learn(1000).pool_summary().helpers
+    assert np.array_equal(weights(model), trained)
+
+
+@pytest.mark.parametrize("action", [0, 2])
+def test_no_source_keeps_an_episode_that_never_ends(action):
+    model = PoolDQN("MlpPolicy", Echo(length=10**9), source_models=always(action), **IDLE).learn(16_000)
+    assert model.scoreboard.learner.steps > 5000
+    assert model.scoreboard.teacher == ("always_2" if action == 2 else None)
+
+
+def test_an_episode_with_a_time_limit_has_one_player_however_long():
+    env = gym.wrappers.TimeLimit(Echo(length=10**9), 3000)
+    model = PoolDQN("MlpPolicy", env, source_models=always(2), strategy="thesis", **IDLE).learn(3000)
+    assert model.pool_summary()[0][:3] == ("always_2", 1, 3000)

@@ -1,13 +1,26 @@
+import base64
 import csv
+import json
+import pickle
+import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch as th
+from helpers import SMALL, Trap, always, rewrite, weights
+from sb3_contrib import QRDQN
+from stable_baselines3 import DQN, PPO
 
 from sb3_pool_explore import PoolDQN
-from sb3_pool_explore.cli import main, train
+from sb3_pool_explore.cli import main, options
+from sb3_pool_explore.cli.progress import ProgressBar
+from sb3_pool_explore.runs import evaluation
+from sb3_pool_explore.runs.evaluation import Evaluator
 
 
 def test_help_does_not_import_torch():
@@ -16,7 +29,7 @@ def test_help_does_not_import_torch():
 
 
 def test_train_ends_with_table_scores_picture_and_model(capsys, monkeypatch):
-    monkeypatch.setattr(train, "FINAL_GAMES", 2)
+    monkeypatch.setattr(options, "FINAL_GAMES", 2)
     assert main(["train", "breakout", "--steps", "2e2", "--n-envs", "2", "--sources", "starter:Carnival"]) == 0
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("Carnival", "the learner", "uniform random"))
@@ -26,24 +39,116 @@ def test_train_ends_with_table_scores_picture_and_model(capsys, monkeypatch):
 
 
 def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch):
-    monkeypatch.setattr(train, "DEFAULT_SECONDS", 0.2)
+    monkeypatch.setattr(options, "DEFAULT_SECONDS", 0.2)
     assert main(["train", "CartPole-v1"]) == 0
     first = "runs/CartPole-v1_1/CartPole-v1.zip"
     assert main(["train", "CartPole-v1", "--resume", first, "--steps", "16"]) == 0
     assert 0 < PoolDQN.load(first).num_timesteps == PoolDQN.load(first.replace("_1", "_2")).num_timesteps - 16 < 50_000
 
 
-def test_ctrl_c_saves():
+def model_in(folder):
+    return PoolDQN.load(next(Path(folder).glob("*.zip")))
+
+
+def test_a_real_sigterm_saves():
     command = [sys.executable, "-m", "sb3_pool_explore", "train", "CartPole-v1", "--steps", "3e4"]
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
-    ) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         shown = b""
         while b"steps" not in shown and process.poll() is None:
             shown += process.stderr.read(1)
-        process.send_signal(signal.SIGINT)
-        process.communicate()
-    assert 0 < PoolDQN.load("runs/CartPole-v1_1/CartPole-v1.zip").num_timesteps < 30_000
+        process.terminate()
+        assert b"sb3-pool train CartPole-v1 --resume runs/CartPole-v1_1" in process.communicate()[0]
+    assert process.returncode == 143 and 0 < model_in("runs/CartPole-v1_1").num_timesteps < 30_000
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_stopped_run_goes_on_from_its_folder_alone(number, monkeypatch, cartpole_zip, tmp_path):
+    shutil.copy(cartpole_zip, "agent.zip")
+    command = ["train", "CartPole-v1", "--steps", "900", "--n-envs", "2", "--seed", "7", "--sources", "agent.zip"]
+    assert main([*command, "--out", "unbroken"]) == 0
+    previous = signal.signal(number, signal.default_int_handler)  # not ignored, however pytest was started
+    with monkeypatch.context() as patch, suppress(SystemExit):
+        patch.setattr(ProgressBar, "_on_step", lambda bar: bar.num_timesteps != 600 or not signal.raise_signal(number))
+        assert main(command) == 130
+    signal.signal(number, previous)
+    assert model_in("runs/CartPole-v1_1").num_timesteps == 608
+    monkeypatch.chdir("runs")
+    assert main(["train", "--resume", "CartPole-v1_1"]) == 0
+    folders = [tmp_path / name / "CartPole-v1_1" for name in ("runs", "unbroken")]
+    assert np.array_equal(*(weights(model_in(folder)) for folder in folders))
+    resumed, unbroken = (json.loads((folder / "result.json").read_text()) for folder in folders)
+    assert resumed["evaluations"][0]["scores"] == unbroken["evaluations"][0]["scores"]
+    assert [point["loss"] for point in resumed["trace"]] == [point["loss"] for point in unbroken["trace"]]
+
+
+def test_a_folder_can_be_made_longer_but_not_another_run(capsys):
+    assert main(["train", "CartPole-v1", "--steps", "32"]) == 0
+    resume = ["--resume", "runs/CartPole-v1_1"]
+    for other in ("Acrobot-v1", "--seed 1", "--n-envs 2", "--preset thesis"):
+        assert main(["train", *other.split(), *resume]) == 2
+        assert "began with another" in capsys.readouterr().err
+    assert main(["train", "CartPole-v1", "--steps", "64", "--seed", "0", *resume]) == 0
+    assert model_in("runs/CartPole-v1_1").num_timesteps == 64
+
+
+def test_a_model_brings_its_options_weights_and_records(monkeypatch):
+    monkeypatch.setattr(Evaluator, "__call__", lambda *args: [0.0, 1.0])
+    typed = "Pong --steps 40 --n-envs 2 --seed 7 --preset pong_paper --distance vertical --sources held"
+    assert main(["train", *typed.split(), "--out", "first"]) == 0
+    assert main(["train", "--steps", "8", "--resume", str(next(Path("first").rglob("*.zip"))), "--out", "second"]) == 0
+    first, second = (json.loads(next(Path(out).rglob("settings.json")).read_text()) for out in ("first", "second"))
+    assert second["seed"] == 7 and second["settings"]["n_timesteps"] == 48
+    del first["settings"]["n_timesteps"], first["settings"]["source_models"]
+    assert first["settings"].items() <= second["settings"].items()
+    before, after = (model_in(next(Path(out).iterdir())) for out in ("first", "second"))
+    assert np.array_equal(weights(before), weights(after))
+    assert after.scoreboard.learner.steps + after.pool_summary()[0].steps == 48
+
+
+def trapped(data):
+    for name in ("_last_obs", "lr_schedule", "policy_class", "observation_space", "learning_rate"):
+        data[name][":serialized:"] = base64.b64encode(pickle.dumps(Trap())).decode()
+
+
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN])
+def test_a_plain_model_goes_on_and_none_of_its_pickles_run(algorithm):
+    options = {"learning_rate": lambda _: 0.003, "train_freq": 3, "policy_kwargs": {"activation_fn": th.nn.Tanh}}
+    original = algorithm("MlpPolicy", "CartPole-v1", n_steps=2, **options, **SMALL).learn(90)
+    original.save("model")
+    assert main(["train", "CartPole-v1", "--steps", "60", "--resume", rewrite("model.zip", "x.zip", trapped)]) == 0
+    model = algorithm.load("runs/CartPole-v1_1/CartPole-v1.zip")
+    assert not Path("sprung").exists()
+    assert (model.num_timesteps, model.learning_rate, model.train_freq.frequency, model.n_steps) == (150, 0.003, 3, 2)
+    assert model.policy.optimizer.state_dict()["state"][0]["step"] == model._n_updates > original._n_updates
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"policy_kwargs": "__import__('os').mkdir('sprung')"},
+        {"policy_kwargs": {"activation_fn": "os.abort"}},
+        {"env_wrapper": [{"os.mkdir": {}}]},
+        {"tensorboard_log": "sprung"},
+    ],
+)
+def test_a_strangers_folder_runs_no_code(change, capsys):
+    settings = {"policy": "MlpPolicy", "n_timesteps": 8} | change
+    spec = {"env_id": "CartPole-v1", "algo": "pool_dqn", "seed": 0, "evaluations": 0, "eval_episodes": 1}
+    Path("settings.json").write_text(json.dumps(spec | {"settings": settings}))
+    assert main(["train", "--resume", "."]) == 2
+    assert "does not take from a file" in capsys.readouterr().err and not Path("sprung").exists()
+
+
+def test_models_that_cannot_go_on_are_refused_with_a_mend(capsys, cartpole_zip):
+    PPO("MlpPolicy", "CartPole-v1").save("ppo")
+    for game, file, mend in (("CartPole-v1", "ppo", "--sources"), ("Acrobot-v1", cartpole_zip, "its game")):
+        assert main(["train", game, "--resume", str(file)]) == 2
+        assert mend in capsys.readouterr().err and not Path("runs").exists()
+
+
+def test_games_without_a_time_limit_end(monkeypatch):
+    monkeypatch.setattr(evaluation, "TIME_LIMIT", 50)
+    assert Evaluator("CliffWalking-v1", {}, 0, 2)(always(0)) == [-50, -50]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +159,10 @@ def test_ctrl_c_saves():
         ("train CartPole-v1 --sources nowhere.zip", "nowhere.zip"),
         ("train Breakout --distance manhattan --n-envs 1", "only on Pong"),
         ("train CartPole-v1 --preset tesis", "Did you mean 'thesis'"),
+        ("train", "Name the game"),
+        ("train CartPole-v1 --resume nowhere", "no file or folder"),
+        ("train CartPole-v1 --resume .", "settings.json"),
+        ("train CartPole-v1 --n-envs 1e6", "from 1 to 4096"),
         ("audition Pnog starter", "Did you mean 'Pong'"),
         ("audition Pendulum-v1 held", "Discrete"),
         ("report nowhere", "no results"),

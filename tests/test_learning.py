@@ -1,3 +1,5 @@
+from inspect import signature
+
 import numpy as np
 import pytest
 import torch as th
@@ -11,16 +13,18 @@ from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy
+from sb3_pool_explore.algorithms.arguments import POSITIONAL
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.losses import quantile_huber, td_targets
-from sb3_pool_explore.networks import graphs
-from sb3_pool_explore.networks.forward import bind, is_standard
+from sb3_pool_explore.networks.forward import Binding, bind, is_standard
 from sb3_pool_explore.networks.pong import PongCNN
+
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def test_double_q_target_takes_the_online_choice_and_the_target_value():
@@ -47,7 +51,7 @@ def test_loss_on_values_worked_by_hand(ending, n_steps, target, loss, monkeypatc
     )
     model.set_logger(Logger(None, []))
     for network, values in ((model.q_net, [0.0, 1.0]), (model.q_net_target, [100.0, 4.0])):
-        network.q_net[0].bias.data = th.tensor(values)
+        network.q_net[0].bias.data = th.tensor(values, device=model.device)
     nothing = np.zeros((1, 4))
     for step, reward in enumerate([2, 6, 8, 50]):
         done = ending is not None and step == min(n_steps - 1, 1)
@@ -58,6 +62,7 @@ def test_loss_on_values_worked_by_hand(ending, n_steps, target, loss, monkeypatc
     assert model.logger.name_to_value["train/loss"] == pytest.approx(target - 0.5 if loss == "huber" else target**2)
 
 
+@pytest.mark.cpu_only
 @given(st.integers(1, 40), st.sampled_from([0.1, 1.0, 20.0]), st.sampled_from([0.0, -100.0]))
 def test_quantile_loss_and_gradient_equal_sb3_contribs(n_quantiles, spread, level):
     th.manual_seed(0)
@@ -68,6 +73,7 @@ def test_quantile_loss_and_gradient_equal_sb3_contribs(n_quantiles, spread, leve
     th.testing.assert_close(*(th.autograd.grad(loss, quantiles) for loss in (ours, theirs)), rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize("algorithm", [DQN, QRDQN])
 @pytest.mark.parametrize(
     ("space", "extractor"),
@@ -110,6 +116,7 @@ def test_gradient_steps_equal_sb3s_while_both_networks_agree(ours, theirs, optim
     np.testing.assert_allclose(*results, atol=1e-6)
 
 
+@pytest.mark.cpu_only
 def test_kept_bindings_follow_target_updates_and_gradient_steps(monkeypatch):
     def train():
         return weights(
@@ -162,13 +169,14 @@ def test_custom_extractor_on_dicts_counts_one_batch_per_update():
 
 def test_dueling_head_learns_the_value_for_all_actions_at_once():
     model = DoubleDQN("MlpPolicy", Echo(), dueling=True, **SMALL)
-    batch = th.rand(2, 4)
+    batch = th.rand(2, 4, device=model.device)
     before = model.q_net(batch)
     model.q_net.q_net[-1].value_bias.data += 1
     model.q_net.q_net[-1].bias.data += 5
     th.testing.assert_close(model.q_net(batch), before + 1)
 
 
+@pytest.mark.cpu_only
 def test_hindsight_replay_solves_bit_flipping():
     settings = {"learning_rate": 2e-3, "steps_per_update": 1, "target_update_interval": 100, "stats_window_size": 50}
     model = PoolDQN(
@@ -193,30 +201,7 @@ def test_misspelt_choices_get_a_suggestion(argument):
         PoolDQN("MlpPolicy", Echo(), **argument)
 
 
-@pytest.fixture
-def pretend_graphs(monkeypatch):
-    """On a CPU, do as a CUDA graph does: a replay reads only the captured inputs and overwrites one output."""
-    replays = []
-
-    class Replay:
-        def __init__(self, function, slots):
-            self.function, self.slots, self.result = function, slots, th.zeros(())
-
-        def replay(self):
-            replays.append(self)
-            value = self.function(*self.slots)
-            self.result.data = value
-
-    def capture(self, slots):
-        graph = Replay(self._function, slots)
-        return graph, slots, graph.result
-
-    monkeypatch.setattr(graphs, "uses_graphs", lambda device: True)
-    monkeypatch.setattr(graphs.Graphed, "_capture", capture)
-    return replays
-
-
-def train_with_a_teacher(device="cpu"):
+def test_a_teacher_is_imitated_no_update_is_lost_and_the_file_opens_on_a_cpu(device):
     class Taught(Strategy):
         def choose(self, board, generator):
             return board.learner
@@ -232,25 +217,90 @@ def train_with_a_teacher(device="cpu"):
         strategy=Taught(),
         steps_per_update=1,
         learning_rate=1e-3,
-        device=device,
         **SMALL,
     )
     model.learn(200)
     assert model.pool_summary().helpers
     assert model.predict(env.reset(), deterministic=True)[0].tolist() == [1, 1]  # though action 2 pays more
-    return model
-
-
-def test_graph_path_loses_no_update(pretend_graphs):
-    model = train_with_a_teacher()
     assert model._n_updates == 150 == model.policy.optimizer.state_dict()["state"][0]["step"]
-    assert len(set(pretend_graphs)) >= 2  # acting, and learning with a lesson
-
-
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
-def test_cuda_path_learns_and_opens_on_a_cpu():
-    model = train_with_a_teacher("cuda")
-    assert model.learner.graphed and model.replay_buffer.frames.on_gpu
-    assert model._n_updates == 150 == model.policy.optimizer.state_dict()["state"][0]["step"]
+    if device.type == "cuda":
+        assert len(model.learner.passes.graphs) >= 2 and model.replay_buffer.frames.on_gpu
     model.save("model")
     DQN.load("model", make_vec_env(lambda: Echo(space=images()), 2), device="cpu").learn(100)
+
+
+class Pretrained(NatureCNN):
+    def __init__(self, space, frozen):
+        super().__init__(space, 8)
+        for parameter in self.cnn.parameters():
+            parameter.data = th.linspace(-0.1, 0.2, parameter.numel()).view_as(parameter)
+        self.cnn.requires_grad_(not frozen)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_centring_leaves_pretrained_layers_as_they_are(frozen):
+    kwargs = {"features_extractor_class": Pretrained, "features_extractor_kwargs": {"frozen": frozen}}
+    model = DoubleDQN("CnnPolicy", Echo(space=images()), centered_weights=True, policy_kwargs=kwargs, **SMALL)
+    extractor, given = model.q_net.features_extractor, Pretrained(images(), frozen).to(model.device).cnn
+    assert all(map(th.equal, extractor.cnn.parameters(), given.parameters()))
+    model.learn(70)
+    assert all(map(th.equal, extractor.cnn.parameters(), given.parameters())) == frozen
+    assert extractor.linear[0].weight.mean(dim=1).abs().max() < 1e-6  # it was random, so it is centred
+
+
+@pytest.mark.parametrize("space", [None, images()])
+def test_a_layer_can_be_frozen_and_thawed_in_mid_run(space):
+    model = DoubleDQN("CnnPolicy" if space else "MlpPolicy", Echo(space=space), centered_weights=True, **SMALL)
+    first = next(model.q_net.parameters())
+
+    def look(callback):
+        first.requires_grad_(not (callback.n_calls < 80 or 110 <= callback.n_calls < 140))
+        return first.detach().clone()
+
+    watch = Watch(look)
+    model.learn(170, watch)
+    spans = [(0, 78), (82, 108), (112, 138), (142, 169)]
+    assert [th.equal(watch.seen[start], watch.seen[end]) for start, end in spans] == [True, False, True, False]
+
+
+@pytest.mark.cpu_only
+def test_the_target_network_is_followed_when_only_weights_change():
+    network = DQN("CnnPolicy", Echo(space=images()), **SMALL).q_net_target
+    binding, batch = Binding(network, th.float32, reuse=True), th.randint(256, (2, 4, 36, 36), dtype=th.uint8)
+    binding()
+    network.features_extractor.cnn[0].weight.data.mul_(2)
+    th.testing.assert_close(binding()(batch), network(batch))
+
+
+def test_the_users_own_code_cannot_write_to_what_replay_gets():
+    class Scribbling(FlattenExtractor):
+        def forward(self, observations):
+            return observations.fill_(9)
+
+    def scribble(observation):
+        observation[:] = 9
+        return 2
+
+    kwargs = {"features_extractor_class": Scribbling}
+    model = PoolDQN("MlpPolicy", Echo(), source_models=scribble, policy_kwargs=kwargs, **SMALL).learn(200)
+    assert model.pool_summary()[0].steps and model.replay_buffer.observations.max() <= 1
+
+
+def test_n_step_returns_stop_where_the_envs_were_reset():
+    model = DoubleDQN("MlpPolicy", Echo(length=1000), n_steps=3, **SMALL).learn(8).learn(8)
+    assert (
+        np.flatnonzero(model.replay_buffer.timeouts).tolist()
+        == [7]
+        == np.flatnonzero(model.replay_buffer.dones).tolist()
+    )
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("ours", "theirs"), [(DoubleDQN, DQN), (PoolDQN, DQN), (PoolQRDQN, QRDQN)])
+def test_signatures_show_sb3s_arguments_and_defaults_and_then_ours(ours, theirs):
+    found, expected = (
+        [(one.name, one.default) for one in signature(cls).parameters.values()] for cls in (ours, theirs)
+    )
+    assert found[: len(expected)] == expected and [name for name, _ in expected] == POSITIONAL
+    assert {"steps_per_update", "init_from"} < dict(found).keys()
+    assert ours("MlpPolicy", Echo(), 1e-3, 100, 0, 8, 1.0, 0.9, 7, steps_per_update=2).train_freq.frequency == 7

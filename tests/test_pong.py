@@ -99,7 +99,7 @@ def is_shaped(rewards):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_the_switch_comes_at_the_runs_step_across_a_resume_and_clears_replay(native):
-    model = DoubleDQN("CnnPolicy", two_phase_env(native, 2), **IDLE).learn(200)
+    model = DoubleDQN("CnnPolicy", two_phase_env(native, 2), **IDLE).learn(240)
     assert is_shaped(model.replay_buffer.rewards)
     model.save("model")
     model.save_replay_buffer("replay")
@@ -107,7 +107,7 @@ def test_the_switch_comes_at_the_runs_step_across_a_resume_and_clears_replay(nat
     model.load_replay_buffer("replay")
     watch = Watch(lambda callback: is_shaped(callback.locals["rewards"]))
     model.learn(400, watch, reset_num_timesteps=False)
-    assert any(watch.seen[90:100]) and not any(watch.seen[100:])
+    assert all(watch.seen[78:80]) and not any(watch.seen[80:])
     assert not is_shaped(model.replay_buffer.rewards)
     assert model.replay_buffer.rewards[:100].min() == pytest.approx(-1)  # points lost in the first phase
 

@@ -6,8 +6,10 @@ import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
 from helpers import SMALL, Echo, Watch, always, balance, weights
+from pandas import read_csv
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -15,6 +17,8 @@ from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy, UCB1Callba
 from sb3_pool_explore.pool import Player, Scoreboard, ThesisStrategy
 
 GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0}
+
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def thesis(env, sources, algorithm=PoolDQN, **kwargs):
@@ -98,6 +102,7 @@ def test_one_seed_gives_one_run():
     assert not np.array_equal(run(1), run(2))
 
 
+@pytest.mark.cpu_only
 def test_the_learners_score_has_only_games_that_it_played_whole():
     class SometimesASource(Strategy):
         def choose(self, board, generator):
@@ -127,6 +132,7 @@ def test_sources_see_raw_observations_and_are_credited_raw_rewards():
     assert model.pool_summary()[0].mean_return == 10
 
 
+@pytest.mark.cpu_only
 def test_subprocess_envs_with_a_lambda_wrapper(cartpole_zip):
     def doubled(env):
         return TransformReward(env, lambda reward: 2 * reward)
@@ -149,3 +155,10 @@ def test_pool_figures_reach_tensorboard_and_long_names_do_not_break_the_console(
     thesis(Echo(), sources, tensorboard_log=str(tmp_path), verbose=1).learn(100)
     tags = EventAccumulator(str(tmp_path / "DQN_1")).Reload().Tags()["scalars"]
     assert {"pool/source_step_share", f"pool/share/{'x' * 50}1"} <= set(tags)
+
+
+def test_a_sources_name_cannot_break_the_csv_log():
+    model = thesis(Echo(), [{"source": always(1), "name": 'a, "b"'}], **GREEDY)
+    model.set_logger(configure("log", ["csv"]))
+    model.learn(100)
+    assert read_csv("log/progress.csv")["pool/mean_return/a%2C %22b%22"].tolist() == [5] * 5

@@ -1,12 +1,16 @@
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from helpers import SMALL, Echo, always
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
 
-from sb3_pool_explore import PoolDQN
+from sb3_pool_explore import PoolDQN, make_atari_vec_env
+from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.study import analysis
 from sb3_pool_explore.study.report import write_report
 from sb3_pool_explore.study.results import Curve, Results, read_results
@@ -75,3 +79,45 @@ def test_monitor_logs_count_only_without_a_pool():
     results = read_results(Path("logs"))
     assert results.methods == ["alone"] and results.curves[0].steps[-1] == 100
     assert "sources' play" in " ".join(results.notes)
+
+
+@pytest.mark.parametrize("kind", ["Monitor", "VecMonitor", "subprocess", "native"])
+def test_a_pools_log_is_known_without_its_model_until_another_run_replaces_it(kind):
+    def train(sources):
+        Path("logs/method/1").mkdir(parents=True, exist_ok=True)
+        if kind == "native":
+            env = make_atari_vec_env("Breakout", monitor_dir="logs/method/1", screen_size=36)
+        elif kind == "VecMonitor":
+            env = VecMonitor(DummyVecEnv([Echo]), "logs/method/1")
+        elif kind == "subprocess":
+            env = SubprocVecEnv([lambda: Monitor(Echo(), "logs/method/1/0")], "fork")
+        else:
+            env = make_vec_env(Echo, monitor_dir="logs/method/1")
+        PoolDQN("MlpPolicy", env, source_models=sources, buffer_size=10, learning_starts=10**6, seed=0).learn(400)
+        env.close()
+
+    train("uniform")
+    with pytest.raises(InputError, match="sources' play"):
+        read_results(Path("logs"))
+    train([])
+    assert read_results(Path("logs")).methods == ["method"]
+
+
+@pytest.mark.parametrize(
+    ("header", "config", "steps"),
+    [
+        ({"env_id": "CartPole-v1"}, None, 800),
+        ({"env_id": "PongNoFrameskip-v4"}, None, 200),
+        ({"env_id": "ALE/Pong-v5"}, None, 200),
+        ({"env_id": "ALE/Pong-v5"}, "frame_stack: 4", 800),
+        ({"env_id": "ALE/Pong-v5"}, "env_wrapper: [{wrappers.AtariWrapper: {frame_skip: 2}}]", 400),
+        ({"env_id": "ALE/Pong-v5", "frame_skip": 8}, None, 100),
+    ],
+)
+def test_a_logs_frames_become_steps(header, config, steps):
+    settings = Path("logs/dqn/1/Pong-v5")
+    settings.mkdir(parents=True)
+    Path("logs/dqn/1/0.monitor.csv").write_text(f"#{json.dumps(header | {'t_start': 0})}\nr,l,t\n1,800,1\n")
+    if config:
+        (settings / "config.yml").write_text(config)
+    assert read_results(Path("logs")).curves[0].steps.tolist() == [steps]

@@ -1,7 +1,10 @@
 import json
+import pickle
 import subprocess
 import sys
 import zipfile
+from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +14,14 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, make_atari_vec_env, preset
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, load_source, make_atari_vec_env, preset
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.networks.forward import networks_of
+
+pytestmark = pytest.mark.usefixtures("device")
 
 
+@pytest.mark.cpu_only
 def test_a_dueling_pool_model_opens_and_trains_in_plain_dqn_without_this_package():
     model = PoolDQN("CnnPolicy", make_atari_vec_env("Breakout"), source_models="held", **preset() | SMALL).learn(100)
     model.save("model")
@@ -26,7 +33,7 @@ import torch, ale_py
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
-model = DQN.load("model", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4))
+model = DQN.load("model", VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4), "cpu")
 batch, expected = torch.load("expected.pt")
 torch.testing.assert_close(model.q_net(batch), expected)
 model.learn(55)
@@ -119,6 +126,7 @@ def test_a_full_disk_leaves_the_last_good_file(tmp_path, monkeypatch):
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"model.zip": good}
 
 
+@pytest.mark.cpu_only
 def test_a_kill_in_mid_save_leaves_the_last_good_file():
     script = """
 import os, torch
@@ -145,12 +153,75 @@ def test_fine_tuning_carries_the_head_across_joysticks(algorithm):
     source = algorithm("CnnPolicy", make_atari_vec_env("Breakout", screen_size=36), policy_kwargs=dict(kwargs), **SMALL)
     env = make_atari_vec_env("Pong", screen_size=36)
     model = algorithm("CnnPolicy", env, init_from=source, policy_kwargs=dict(kwargs), **SMALL | {"seed": 1})
-    batch = th.as_tensor(env.reset())
-    for network in model._networks():  # RIGHTFIRE and LEFTFIRE start as FIRE
-        th.testing.assert_close(network(batch), source._networks()[0](batch)[..., [0, 1, 2, 3, 1, 1]])
+    batch = th.as_tensor(env.reset(), device=model.device)
+    for network in networks_of(model.policy):  # RIGHTFIRE and LEFTFIRE start as FIRE
+        th.testing.assert_close(network(batch), networks_of(source.policy)[0](batch)[..., [0, 1, 2, 3, 1, 1]])
 
 
 def test_fine_tuning_names_a_layer_that_differs():
     source = DQN("CnnPolicy", Echo(space=images()), **SMALL)
     with pytest.raises(InputError, match=r"linear.*512.*256.*policy_kwargs"):
         DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, **preset() | SMALL)
+
+
+@pytest.mark.parametrize("way", ["custom_objects", "kwargs"])
+def test_settings_given_at_load_hold(way):
+    DQN("MlpPolicy", Echo(), **SMALL).save("plain")
+    PoolDQN("MlpPolicy", Echo(), exploration_steps=10**6, **SMALL).save("ours")
+    given = {"exploration_fraction": 0.1, "steps_per_update": 10, "source_models": "held", "learning_starts": 0}
+    for file in ("plain", "ours"):
+        model = PoolDQN.load(file, Echo(), **given if way == "kwargs" else {"custom_objects": given})
+        watch = Watch(lambda callback: callback.model.exploration_rate)
+        model.learn(200, watch)
+        assert (watch.seen[10], watch.seen[21]) == pytest.approx((0.525, 0.05))
+        assert model._n_updates == 20 and model.pool_summary()[0].name == "held"
+
+
+def test_the_memory_option_does_not_spoil_the_file():
+    PoolDQN("CnnPolicy", Echo(space=images()), optimize_memory_usage=True, **SMALL).save("model")
+    assert DQN.load("model", Echo(space=images())).learn(8).num_timesteps == 8
+
+
+@pytest.mark.parametrize("clone", [deepcopy, lambda model: pickle.loads(pickle.dumps(model))], ids=["copy", "pickle"])
+def test_a_copy_trains_as_its_original_does_and_apart_from_it(clone):
+    DQN("CnnPolicy", Echo(space=images()), **SMALL).save("source")
+    env = Echo(space=images())
+    model = PoolDQN("CnnPolicy", env, source_models="source", strategy="thesis", dueling=True, **SMALL).learn(60)
+    twin, before, after = clone(model), weights(model), []
+    for one in (twin, model):
+        assert np.array_equal(weights(model), before)
+        np.random.seed(0)
+        after.append(weights(one.learn(12, reset_num_timesteps=False)))
+    assert np.array_equal(*after) and not np.array_equal(after[0], before)
+    twin.save("twin")
+    assert DQN.load("twin").num_timesteps == 72
+
+
+def test_a_model_without_its_replay_plays_before_it_learns_again():
+    model = DoubleDQN("MlpPolicy", Echo(), train_freq=100, **SMALL).learn(900)
+    model.save("model")
+    model.save_replay_buffer("replay")
+    for has_replay, first_update in ((True, 100), (False, 300)):
+        loaded, watch = DoubleDQN.load("model", Echo()), Watch(lambda callback: callback.model._n_updates)
+        if has_replay:
+            loaded.load_replay_buffer("replay")
+        loaded.learn(1000, watch, reset_num_timesteps=False)
+        assert watch.seen.index(model._n_updates + 1) == first_update
+
+
+def test_a_record_goes_with_its_sources_content(cartpole_zip):
+    rewrite(cartpole_zip, "agent.zip")
+    model = PoolDQN("MlpPolicy", "CartPole-v1", source_models="agent", strategy="thesis", **SMALL).learn(100)
+    model.save("model")
+    Path("agent.zip").rename("renamed.zip")
+    DQN("MlpPolicy", "CartPole-v1", **SMALL | {"seed": 5}).save("agent")
+    loaded = PoolDQN.load("model", make_vec_env("CartPole-v1"), source_models=["agent", "renamed"])
+    assert [(row.name, row.steps) for row in loaded.pool_summary()] == [("agent", 0), ("renamed", 100)]
+
+
+def test_one_source_serves_models_on_two_devices(device, cartpole_zip):
+    source = load_source(cartpole_zip)
+    pool = {"source_models": source, "strategy": "thesis"}
+    models = [PoolDQN("MlpPolicy", "CartPole-v1", device=place, **pool, **SMALL) for place in ("cpu", device)]
+    assert [model.learn(20).pool_summary()[0].steps for model in models] == [20, 20]
+    assert source.actor.policy.device.type == "cpu"

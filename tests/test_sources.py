@@ -1,6 +1,5 @@
 import base64
 import io
-import os
 import pickle
 import random
 import zipfile
@@ -13,7 +12,7 @@ import pytest
 import torch as th
 import yaml
 from gymnasium import spaces
-from helpers import SMALL, Echo, Watch, balance, images, rewrite
+from helpers import SMALL, Echo, Trap, Watch, balance, images, rewrite
 from sb3_contrib import QRDQN, TRPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
@@ -123,11 +122,6 @@ def test_an_actor_critic_from_2020():
     model.save("new")
     source = load_source(rewrite("new.zip", "old.zip", as_in_2020, with_shared_layers))
     assert_plays_alike(source, model, echoes(images()), echoes(images()))
-
-
-class Trap:
-    def __reduce__(self):
-        return os.mkdir, ("sprung",)
 
 
 def test_no_pickled_code_runs_and_the_generators_stay(cartpole_zip):
@@ -349,3 +343,36 @@ def test_an_empty_glob_is_an_error():
 def test_wrong_image_size_or_colours_are_refused(space, alien):
     with pytest.raises(InputError, match=r"expects observations.*\(4, 84, 84\)"):
         load_source(lively(DQN, echoes(space), "CnnPolicy"), alien, game="Pong")
+
+
+def test_our_models_carry_the_statistics_that_they_were_saved_with():
+    model = lively(DoubleDQN, VecNormalize(echoes(spaces.Box(5, 6, (4,)))), learning_starts=10**6).learn(40)
+    model.save("run/model")
+    VecNormalize(echoes()).save("run/vecnormalize.pkl")  # left by another run
+    DoubleDQN.load("run/model", echoes(spaces.Box(5, 6, (4,)))).save("again")
+    batch = np.random.default_rng(0).uniform(5, 6, (50, 4))
+    expected = model.predict(model.get_vec_normalize_env().normalize_obs(batch), deterministic=True)[0].tolist()
+    assert expected != model.predict(batch, deterministic=True)[0].tolist()
+    for source in ("run/model", "again", DoubleDQN.load("again")):
+        assert load_source(source).predict(batch)[0].tolist() == expected
+
+
+@pytest.mark.parametrize("algorithm", [DoubleDQN, A2C])
+def test_stray_statistics_are_not_given_to_a_model_that_had_none(algorithm):
+    lively(algorithm, echoes()).learn(10).save("run/model")
+    VecNormalize(echoes()).save("run/vecnormalize.pkl")
+    assert load_source("run/model").view.scales == {}
+
+
+def test_a_live_model_that_has_lost_its_statistics_is_refused():
+    A2C("MlpPolicy", VecNormalize(echoes())).learn(10).save("model")
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        load_source(A2C.load("model"))
+
+
+def test_other_statistics_make_another_source(cartpole_zip):
+    normalizer, digests = VecNormalize(make_vec_env("CartPole-v1")), set()
+    for mean in (0, 0, 1):
+        normalizer.obs_rms.mean[:] = mean
+        digests.add(load_source(cartpole_zip, vec_normalize=normalizer).digest())
+    assert len(digests) == 2

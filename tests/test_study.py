@@ -1,6 +1,8 @@
 import json
 import os
+import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -9,13 +11,18 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 import pytest
-from helpers import ROOT
+from helpers import ROOT, weights
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pool_explore import PoolDQN
 from sb3_pool_explore.cli import main
-from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.study import executors, folder
+from sb3_pool_explore.runs import source_files
+from sb3_pool_explore.runs.run import Run
+from sb3_pool_explore.settings import read_yaml
+from sb3_pool_explore.study import folder
 from sb3_pool_explore.study.specification import read_study
+from sb3_pool_explore.system.state import load_state
 
 STUDY = """\
 seeds: 2
@@ -48,18 +55,24 @@ def results(out="out"):
 
 
 @pytest.fixture
-def in_threads(monkeypatch):
-    """The GPU's executor, which also spares these tests the start of a process."""
-    monkeypatch.setattr(folder, "run_locally", lambda runs, workers: executors.run_on(executors.StreamWorker, 2, runs))
+def in_this_process(monkeypatch):
+    """Spares a test the start of the workers."""
+
+    def run_here(runs, out, workers):
+        for run in runs:
+            Run(run).execute(out / run.folder)
+            yield run, None
+
+    monkeypatch.setattr(folder, "run_locally", run_here)
 
 
-def test_a_study_runs_once_and_changed_settings_are_set_aside(in_threads):
+def test_a_study_runs_once_and_changed_settings_are_set_aside(in_this_process):
     assert study(STUDY) == 0
     first = results()
     assert len(first) == 4 and Path("out/report.html").exists()
     run = Path("out/runs/CartPole-v1/pool/seed-1")
     result = json.loads((run / "result.json").read_text())
-    assert [point["step"] for point in result["evaluations"]] == [0, 300, 608] and "torch" in result["versions"]
+    assert [point["step"] for point in result["evaluations"]] == [0, 304, 608] and "torch" in result["versions"]
     assert PoolDQN.load(run / "model.zip").pool_summary()[0].steps == result["sources"][0]["steps"] > 0
     assert study(STUDY) == 0 and results() == first
     assert study(STUDY + "    gamma: 0.9\n") == 0
@@ -69,7 +82,7 @@ def test_a_study_runs_once_and_changed_settings_are_set_aside(in_threads):
     assert len(list(Path("out/.replaced").rglob("model.zip"))) == 2
 
 
-def test_a_studys_models_are_the_next_ones_sources_and_a_changed_source_reruns(in_threads):
+def test_a_studys_models_are_the_next_ones_sources_and_a_changed_source_reruns(in_this_process):
     study(STUDY, out="first")
     second = STUDY.replace("[held]", "first/runs/{task}/alone").replace("seeds: 2", "seeds: 1")
     assert study(second) == 0
@@ -105,7 +118,7 @@ def test_an_error_or_a_crash_costs_one_run():
     assert "2 runs failed" in Path("out/report.html").read_text()
 
 
-def test_a_killed_study_leaves_no_worker_and_goes_on(in_threads):
+def test_a_killed_study_leaves_no_worker_and_goes_on(in_this_process):
     text = STUDY.replace("6e2", "2e3")
     with subprocess.Popen(
         [sys.executable, "-m", "sb3_pool_explore", "study", write(text), "--out", "out", "--workers", "1"]
@@ -170,8 +183,93 @@ def test_a_file_as_people_save_it_reads_the_same(cartpole_zip, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("*/studies/*.yml")), ids=lambda file: file.stem)
-def test_shipped_studies_are_valid(file):
-    try:
-        assert read_study(file).runs
-    except InputError as error:
-        assert "runs/" in str(error)  # its sources are another study's models
+def test_shipped_studies_are_valid(file, monkeypatch):
+    """Other studies' models, which are not here, are stood in for."""
+    monkeypatch.setattr(source_files, "expand", lambda place, root=None: ["starter:Alien"])
+    runs = read_study(file).runs
+    assert {run.method for run in runs} == read_yaml(file)["methods"].keys()
+
+
+@pytest.mark.parametrize("name", ["baseline", "title", "name", "env"])
+def test_a_methods_name_does_not_change_its_settings(name):
+    runs = read_study(write(STUDY.replace("alone:", f"{name}: {{n_timesteps: 2e4, learning_rate: 1e-3}}"))).runs
+    assert (runs[0].settings["n_timesteps"], runs[0].settings["learning_rate"]) == (20_000, 0.001)
+
+
+def test_a_later_exploration_fraction_outranks_earlier_steps():
+    text = STUDY.replace("6e2", "6e2\n  exploration_steps: 9").replace("alone:", "alone: {exploration_fraction: 0.5}")
+    assert [run.settings.get("exploration_steps") for run in read_study(write(text)).runs[:2]] == [None, 9]
+
+
+ONE_RUN = STUDY.replace("seeds: 2", "seeds: 1").replace("  alone:\n", "")
+
+
+def test_a_scaled_study_goes_beside_a_full_one(in_this_process):
+    study(ONE_RUN)
+    full, manifest = results(), Path("out/study.json").read_bytes()
+    assert study(ONE_RUN, "--scale", "0.1") == 0
+    assert (results(), Path("out/study.json").read_bytes()) == (full, manifest)
+    assert Path("out/scale-0.1/report.html").exists()
+
+
+def test_new_statistics_beside_a_source_rerun_it(in_this_process, cartpole_zip):
+    shutil.copy(cartpole_zip, "agent.zip")
+    text, normalizer, times = ONE_RUN.replace("held", "agent.zip"), VecNormalize(make_vec_env("CartPole-v1")), []
+    for mean in (0, 0, 1):
+        normalizer.obs_rms.mean[:] = mean
+        Path("vecnormalize.pkl").write_bytes(pickle.dumps(normalizer))
+        assert study(text, "--scale", "0.1") == 0
+        times.append(results())
+    assert times[0] == times[1] != times[2]
+
+
+class SignalsOnce(gym.Wrapper):
+    """Sends SIGTERM to the study at a step of training, or of the second evaluation."""
+
+    def __init__(self, env, during):
+        super().__init__(env)
+        self.during, self.steps, self.seeds = during, 0, []
+
+    def reset(self, *, seed=None, options=None):
+        self.seeds += [seed] * (seed is not None)
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action):
+        self.steps += 1
+        is_due = len(self.seeds) == 2 if self.during == "scoring" else self.steps == 550 and self.seeds[0] < 10**6
+        if is_due and os.path.exists("armed"):
+            pid = int(Path("armed").read_text())
+            os.remove("armed")
+            os.kill(pid, signal.SIGTERM)
+            time.sleep(2 * (pid != os.getpid()))  # until the study has passed it on
+        return self.env.step(action)
+
+
+def outcome(out):
+    run = Path(out, "runs/CartPole-v1/pool/seed-0")
+    result = json.loads((run / "result.json").read_text())
+    for point in result["evaluations"]:
+        del point["seconds"]
+    return result, weights(PoolDQN.load(run / "model.zip", device="cpu")).tolist()
+
+
+def stop_and_rerun(during):
+    text = ONE_RUN.replace("6e2", f"6e2\n  env_wrapper: {{test_study.SignalsOnce: {{during: {during}}}}}")
+    Path("armed").write_text(str(os.getpid()))
+    with pytest.raises(SystemExit):
+        study(text)
+    assert not results() and not list(Path("out").rglob("*.zip"))
+    stopped_at = load_state(next(Path("out").rglob("state")))["model"]["attributes"]["num_timesteps"]
+    assert stopped_at == {"scoring": 304, "training": 560}[during]
+    assert study(text) == study(text, out="unbroken") == 0
+    assert outcome("out") == outcome("unbroken")
+    assert not list(Path("out").rglob("checkpoint"))
+
+
+@pytest.mark.parametrize("during", ["training", "scoring"])
+def test_a_stopped_run_ends_as_an_unbroken_one(during, in_this_process, device):
+    stop_and_rerun(during)
+
+
+def test_a_signal_to_the_study_reaches_its_workers():
+    stop_and_rerun("training")

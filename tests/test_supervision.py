@@ -7,7 +7,8 @@ from helpers import SMALL, Echo, Watch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_pool_explore import DoubleDQN, cores
+from sb3_pool_explore import DoubleDQN
+from sb3_pool_explore.system import cores
 
 
 @pytest.fixture
@@ -25,6 +26,7 @@ def four_cores(monkeypatch):
 
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr(cores, "usable_cores", lambda: [0, 1, 2, 3])
+    monkeypatch.setattr(cores, "core_count", lambda: 4)
     monkeypatch.setattr(cores, "seconds_used_by_others", used_by_others)
     monkeypatch.setattr(cores, "time", type("Clock", (), {"monotonic": staticmethod(now)}))
     th.set_num_threads(4)

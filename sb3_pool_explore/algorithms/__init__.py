@@ -1,7 +1,6 @@
-"""Thin SB3 subclasses that join the learner and the pool."""
+"""Thin SB3 subclasses that join the learner and the pool to SB3's hooks."""
 
-from sb3_pool_explore.algorithms.double_dqn import DoubleDQN
-from sb3_pool_explore.algorithms.pool_dqn import PoolDQN, PoolQRDQN
+from sb3_pool_explore.algorithms.dqn import DoubleDQN, PoolDQN, PoolQRDQN
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 
 # By their names in rl-zoo3 and in study files.

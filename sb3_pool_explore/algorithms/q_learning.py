@@ -1,35 +1,45 @@
-"""What DoubleDQN, PoolDQN and PoolQRDQN share: the fast learner, joined to SB3's training loop by its hooks."""
+"""What DoubleDQN, PoolDQN and PoolQRDQN share: a :class:`Learner`, joined to SB3's loop by its hooks."""
 
 import math
+from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule
+from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from typing_extensions import Self
 
-from sb3_pool_explore.algorithms.exploration import StepExploration
-from sb3_pool_explore.algorithms.replay import FrugalReplay
-from sb3_pool_explore.algorithms.saving import SafeSaving
-from sb3_pool_explore.algorithms.starting import StartingWeights
-from sb3_pool_explore.algorithms.supervision import Supervised
+from sb3_pool_explore.envs.finite import FiniteCheck
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
+from sb3_pool_explore.envs.normalization import scales_of, scales_to_json
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
-from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.learning.learner import Learner, Lesson
+from sb3_pool_explore.envs.workers import watching_workers
+from sb3_pool_explore.errors import InputError, check_format
+from sb3_pool_explore.learning.learner import Learner, checksum
 from sb3_pool_explore.learning.losses import Criterion
-from sb3_pool_explore.learning.replay import FrameReplayBuffer
-from sb3_pool_explore.networks.forward import compute_dtype
-from sb3_pool_explore.observations import take
+from sb3_pool_explore.learning.passes import ImitationBatch, UpdateRule
+from sb3_pool_explore.learning.replay import SB3_BUFFERS, FrameReplayBuffer, cut_episodes, is_refilling, make_room
+from sb3_pool_explore.learning.schedules import cooled, epsilon_schedule
+from sb3_pool_explore.networks.forward import compute_dtype, networks_of
+from sb3_pool_explore.networks.weights import start_centered
+from sb3_pool_explore.settings import Settings
+from sb3_pool_explore.sources.loading import fine_tune
+from sb3_pool_explore.system.cores import ThreadShare
+from sb3_pool_explore.system.files import File, write_whole
 
-_VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
-_BATCHES_PER_DRAW = 32
+FORMAT_VERSION = 1
+
+_WHILE_LEARNING = ("cleanup", "_threads")
 
 
-class FastQLearning(StartingWeights, StepExploration, FrugalReplay, SafeSaving, Supervised):
+class FastQLearning(OffPolicyAlgorithm):
     """Mixin for SB3's ``DQN`` and sb3-contrib's ``QRDQN``.
 
     :param steps_per_update: Env steps, summed over all envs, per gradient step. It holds at any ``n_envs``. An
@@ -40,168 +50,287 @@ class FastQLearning(StartingWeights, StepExploration, FrugalReplay, SafeSaving, 
         SB3's schedules it does not depend on the length of the run.
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
     :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
-        every update. Learning from pixels then starts much sooner.
+        every update. Learning from pixels then starts much sooner. Frozen and pretrained layers start as they are.
     :param init_from: A source whose weights the learner starts from, for fine-tuning.
     """
 
-    max_grad_norm: float | None
+    learner: Learner
+    cleanup: ExitStack  # closes when `learn` ends, in whatever way
+    _threads: ThreadShare | None = None
     _double: bool
+    _log_name: str
+    # SB3's two algorithms each have these.
+    max_grad_norm: float | None
+    exploration_fraction: float
+    exploration_initial_eps: float
+    exploration_final_eps: float
+    exploration_schedule: Schedule
 
     def __init__(
         self,
-        *args: Any,
-        steps_per_update: int | None = None,
-        cooling_steps: int | None = None,
-        precision: str = "auto",
-        **kwargs: Any,
+        *,
+        steps_per_update: int | None,
+        exploration_steps: int | None,
+        cooling_steps: int | None,
+        precision: str,
+        centered_weights: bool,
+        init_from: object,
+        **sb3_arguments: Any,
     ) -> None:
-        self.steps_per_update = steps_per_update
-        self.cooling_steps = cooling_steps
-        self.precision = precision
-        self.normalizes_observations = False
+        self.steps_per_update, self.exploration_steps = steps_per_update, exploration_steps
+        self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
+        is_new = sb3_arguments["_init_setup_model"]
+        self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
+        # These are saved, so that the model needs no side files when it becomes a source.
         self.frame_stack = 1
         self.action_meanings: tuple[str, ...] | None = None
-        self._learner: Learner | None = None
-        self._owed_updates: tuple[int, int] | None = None
+        self.normalizes_observations: bool | None = None
+        self.observation_scales: list[list] | None = None
+        self._training_normalizer: VecNormalize | None = None
+        self._first_run_steps = 0
         self._latest_loss: th.Tensor | None = None
-        if steps_per_update is not None:
-            kwargs = {"train_freq": 1, "gradient_steps": -1} | kwargs
-        super().__init__(*args, **kwargs)
+        super().__init__(**sb3_arguments)
+        if is_new:
+            self._note_normalizer()
+            self.learner.random_start = checksum(self.policy)
+        if init_from is not None:
+            fine_tune(networks_of(self.policy), init_from, self.env)
 
-    def _criterion(self) -> Criterion:
-        raise NotImplementedError
+    def _completed(self, given: Settings) -> Settings:
+        if given.get("steps_per_update") is None:
+            return given
+        return {"train_freq": 1, "gradient_steps": -1} | given
 
-    def _lesson(self, steps: int, batch_size: int) -> Lesson | None:
-        """Examples for the next gradient steps to imitate, if any."""
-        return None
+    # Setting up
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        wrapped = SafeSaving._wrap_env(env, verbose, monitor_wrapper)
+        wrapped = OffPolicyAlgorithm._wrap_env(env, verbose, monitor_wrapper)
         check_trainable(wrapped)
         return wrapped
 
     def _setup_model(self) -> None:
+        check_format("This model", self.pool_explore_format or 0, FORMAT_VERSION)
         for name in ("steps_per_update", "cooling_steps"):
             if (steps := getattr(self, name)) is not None and steps < 1:
                 raise InputError(f"{name} must be at least 1, or None, not {steps}.")
-        compute_dtype(self.precision, self.device)
         self._describe_env()
+        self._setup_replay()
+        # SB3 writes its own choice into these, where after a load it would pass for the user's.
+        given = self.replay_buffer_class, dict(self.replay_buffer_kwargs)
         super()._setup_model()
+        self.replay_buffer_class, self.replay_buffer_kwargs = given
+        self.pool_explore_format, self._own_schedule = FORMAT_VERSION, self.exploration_schedule
+        self._shape_policy()
+        self._new_learner(random_start=None)
 
     def _describe_env(self) -> None:
-        """These are saved, so that the model needs no side files when it becomes a source."""
         if self.env is not None:
             self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
-            self.normalizes_observations = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
+
+    def _note_normalizer(self) -> None:
+        self._training_normalizer, self.observation_scales = self._vec_normalize_env, None
+        self.normalizes_observations = bool(self._vec_normalize_env and self._vec_normalize_env.norm_obs)
+
+    def _setup_replay(self) -> None:
+        """Images get a buffer that keeps each frame once, unless the user names a class."""
+        if self.pool_explore_format is None and self.replay_buffer_class in SB3_BUFFERS:
+            self.replay_buffer_class = None
+            self.replay_buffer_kwargs.pop("gamma", None)
+            saved_n_steps = self.replay_buffer_kwargs.pop("n_steps", 1)
+            self.n_steps = self.n_steps if self.n_steps > 1 else saved_n_steps
+        if self.replay_buffer_class is None and self.replay_buffer is None and is_image_space(self.observation_space):
+            self.optimize_memory_usage = False  # it is needless, and `DQN.load` would refuse it
+            options: Settings = {"frame_stack": self.frame_stack, "n_steps": self.n_steps, "gamma": self.gamma}
+            options |= {"device": self.device, "n_envs": self.n_envs, **self.replay_buffer_kwargs}
+            self.replay_buffer = FrameReplayBuffer(
+                self.buffer_size, self.observation_space, self.action_space, **options
+            )
+
+    def _shape_policy(self) -> None:
+        if self.centered_weights:
+            online, target = networks_of(self.policy)
+            start_centered(self.policy, online)
+            target.load_state_dict(online.state_dict())
+
+    def _criterion(self) -> Criterion:
+        raise NotImplementedError
+
+    def _new_learner(self, random_start: float | None) -> None:
+        dtype = compute_dtype(self.precision, self.device)
+        rule = UpdateRule(self._criterion(), self._double, self.max_grad_norm, dtype, self.centered_weights)
+        self.learner = Learner(self.policy, rule, random_start)
+
+    # Learning
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """As SB3's. It shares the cores with other programs, and stops at an env's NaN or a worker's death."""
+        arguments: Settings = {"log_interval": log_interval, "tb_log_name": tb_log_name or self._log_name}
+        arguments |= {"reset_num_timesteps": reset_num_timesteps, "progress_bar": progress_bar}
+        with ExitStack() as self.cleanup, closing(ThreadShare()) as self._threads, watching_workers(self.env):
+            return super().learn(total_timesteps, callback, **arguments)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        assert self.replay_buffer is not None
+        make_room(self.replay_buffer, self.n_envs, int(total_timesteps))
+        if reset_num_timesteps or self._last_obs is None:
+            cut_episodes(self.replay_buffer)
+        self._describe_env()
+        self._note_normalizer()
+        self._new_learner(None if self._n_updates else self.learner.random_start)  # trained weights are the user's
+        if reset_num_timesteps or not self.num_timesteps:
+            self._first_run_steps = total_timesteps
+        self._first_run_steps = self._first_run_steps or self._total_timesteps
+        end, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self._schedule_exploration(end)
+        return end, callback
+
+    def _schedule_exploration(self, end: int) -> None:
+        """A schedule that the user has set is left alone."""
+        if self.exploration_schedule is self._own_schedule:
+            steps = self.exploration_steps
+            if steps is None:
+                steps = round(self.exploration_fraction * self._first_run_steps)
+            self._own_schedule = epsilon_schedule(self.exploration_initial_eps, self.exploration_final_eps, steps, end)
+            self.exploration_schedule = self._own_schedule
+        self.exploration_rate = self.exploration_schedule(1 - self.num_timesteps / max(end, 1))
 
     def _own_callbacks(self) -> list[BaseCallback]:
         """Callbacks that run ahead of the user's."""
-        return [DistancePhaseCallback()] if DistancePhaseCallback.is_needed(self) else []
+        return [FiniteCheck(), DistancePhaseCallback()] if DistancePhaseCallback.is_needed(self) else [FiniteCheck()]
 
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
-        if own := self._own_callbacks():
-            given = callback if isinstance(callback, list) else [callback]
-            callback = [*own, *(one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given)]
-        return super()._init_callback(callback, progress_bar)
+        given = callback if isinstance(callback, list) else [callback]
+        theirs = [one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given if one is not None]
+        return super()._init_callback([*self._own_callbacks(), *theirs], progress_bar)
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        self._learner = None
-        self._describe_env()
-        return super()._setup_learn(*args, **kwargs)
-
-    @property
-    def learner(self) -> Learner:
-        if self._learner is None:
-            self._learner = Learner(
-                *self._networks(),
-                self.policy.optimizer,
-                criterion=self._criterion(),
-                double=self._double,
-                max_grad_norm=self.max_grad_norm,
-                dtype=compute_dtype(self.precision, self.device),
-                centered=self.centered_weights,
-            )
-        return self._learner
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        if self._threads:
+            self._threads.adjust()
+        return super().collect_rollouts(*args, **kwargs)
 
     def _sample_action(
-        self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         actions = self._choose_actions(warming_up=self.num_timesteps < learning_starts)
-        self._launch_owed_updates()
+        self._make_owed_updates(self.batch_size)
         return actions, actions
 
     def _choose_actions(self, warming_up: bool) -> np.ndarray:
         actions, greedy = self._explore(1.0 if warming_up else self.exploration_rate)
         return self._fill_greedy(actions, greedy)
 
+    def _explore(self, epsilon: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Random actions, and a mask of the envs that are to act greedily instead. Each env throws its own coin."""
+        greedy = np.random.random(self.n_envs) >= epsilon
+        return np.array([0 if is_greedy else self.action_space.sample() for is_greedy in greedy.tolist()]), greedy
+
     def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        if count := np.count_nonzero(mask):
-            whole = count == len(mask) or self.learner.graphed  # a graph has one shape
-            observations: Any = self._last_obs if whole else take(self._last_obs, mask)
-            greedy = self.learner.act(obs_as_tensor(observations, self.device)).cpu().numpy()
-            actions[mask] = greedy[mask] if whole else greedy
+        if np.count_nonzero(mask):
+            actions[mask] = self.learner.act(self._last_obs, mask)
         return actions
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        assert self.replay_buffer is not None
         if self.steps_per_update is not None and self.gradient_steps < 0:
             before = self.num_timesteps - gradient_steps  # SB3 passes the number of steps that it collected
             gradient_steps = self.num_timesteps // self.steps_per_update - before // self.steps_per_update
-        self._launch_owed_updates()
-        if gradient_steps > 0:
-            self._owed_updates = gradient_steps, batch_size
-        # In mid-run a GPU starts them once the next actions are chosen, and so learns while the envs step.
-        if not (self.learner.graphed and self.num_timesteps < self._total_timesteps):
-            self._launch_owed_updates()
+        in_learn = self._threads is not None and self._threads.is_open
+        if not (in_learn and is_refilling(self.replay_buffer, self.num_timesteps)):
+            self.learner.owed_updates += gradient_steps
+        may_wait = in_learn and batch_size == self.batch_size and self.num_timesteps < self._total_timesteps
+        if not (may_wait and self.learner.graphed):
+            self._make_owed_updates(batch_size)
             self._log_loss()
 
-    def _launch_owed_updates(self) -> None:
-        if self._owed_updates is None:
-            return
-        assert self.replay_buffer is not None
-        (gradient_steps, batch_size), self._owed_updates = self._owed_updates, None
-        self._log_loss()
-        self._update_learning_rate(self.policy.optimizer)
-        per_draw = self._batches_per_draw(batch_size)
-        total: Any = 0
-        for done in range(0, gradient_steps, per_draw):
-            steps = min(per_draw, gradient_steps - done)
-            samples = self.replay_buffer.sample(steps * batch_size, env=self._vec_normalize_env)
-            total = total + self.learner.update(samples, steps, self.gamma, self._lesson(steps, batch_size))
-        self._latest_loss = total / gradient_steps
-        self._n_updates += gradient_steps
+    def _make_owed_updates(self, batch_size: int) -> None:
+        if owed := self.learner.owed_updates:
+            assert self.replay_buffer is not None
+            self._log_loss()
+            self._update_learning_rate(self.policy.optimizer)
+            replay, normalizer = self.replay_buffer, self._vec_normalize_env
+            self._latest_loss = self.learner.train(replay, normalizer, batch_size, self.gamma, self._imitation_batch)
+            self._n_updates += owed
 
-    def _update_learning_rate(self, optimizers: Any) -> None:
-        super()._update_learning_rate(optimizers)
-        if self.cooling_steps:
-            slowing = math.sqrt(1 + 3 * self.num_timesteps / self.cooling_steps)
-            rate = self.lr_schedule(self._current_progress_remaining) / slowing
-            self.logger.record("train/learning_rate", rate)
-            update_learning_rate(self.policy.optimizer, rate)
+    def _imitation_batch(self, steps: int, batch_size: int) -> ImitationBatch | None:
+        return None
 
-    def _batches_per_draw(self, batch_size: int) -> int:
-        if type(self.replay_buffer) not in (ReplayBuffer, NStepReplayBuffer, FrameReplayBuffer):
-            return 1  # a user's buffer may shape each batch
-        values = batch_size * math.prod(self.observation_space.shape or ())
-        return min(max(_VALUES_PER_DRAW // values, 1), _BATCHES_PER_DRAW)
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        rate = cooled(self.lr_schedule(self._current_progress_remaining), self.num_timesteps, self.cooling_steps)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _log_loss(self) -> None:
         """Reading the loss waits for the GPU, so it is left until the GPU is idle."""
         if self._latest_loss is not None:
+            loss, self._latest_loss = self._latest_loss.item(), None
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-            self.logger.record("train/loss", self._latest_loss.item())
-            self._latest_loss = None
+            self.logger.record("train/loss", loss)
+            if not math.isfinite(loss):
+                raise InputError(
+                    f"Learning diverged at step {self.num_timesteps:,}: the loss is {loss}. Scale the env's rewards "
+                    "and observations down, or lower the learning rate, and go on from a saved model."
+                )
+
+    # Saving
+
+    def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
+        if self._training_normalizer:
+            self.observation_scales = scales_to_json(scales_of(self._training_normalizer))
+        write_whole(path, ".zip", partial(super().save, exclude=exclude, include=include))
+
+    def save_replay_buffer(self, path: File) -> None:
+        write_whole(path, ".pkl", super().save_replay_buffer)
+
+    @classmethod
+    def load(
+        cls,
+        path: File,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: Settings | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """As SB3's. A setting in ``custom_objects`` holds as one in ``kwargs`` does."""
+        overrides = cls._completed_overrides((custom_objects or {}) | kwargs)
+        for key in ("observation_space", "action_space", "n_envs", "_last_obs"):  # SB3 adapts these to the env
+            if key not in kwargs:
+                overrides.pop(key, None)
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **overrides)
+
+    @classmethod
+    def _completed_overrides(cls, given: Settings) -> Settings:
+        """Saved settings that would outrank those given must give way."""
+        implied: Settings = {"exploration_steps": None} if "exploration_fraction" in given else {}
+        if given.get("steps_per_update"):
+            implied["gradient_steps"] = -1
+        return implied | given
 
     def set_parameters(self, *args: Any, **kwargs: Any) -> None:
         super().set_parameters(*args, **kwargs)
-        self._learner = None  # it holds the optimiser's state, which has just been replaced
-
-    @classmethod
-    def load(cls, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("steps_per_update"):
-            kwargs.setdefault("gradient_steps", -1)
-        return super().load(*args, **kwargs)
+        self.learner.random_start = None
 
     def _excluded_save_params(self) -> list[str]:
-        # `learn` is an attribute while the zoo runs it.
-        return [*super()._excluded_save_params(), "_learner", "_owed_updates", "_latest_loss", "learn"]
+        own = ["learner", "_own_schedule", "_training_normalizer", "_latest_loss", *_WHILE_LEARNING]
+        return [*super()._excluded_save_params(), *own, "learn"]  # that is an attribute while the zoo runs it
+
+    def __getstate__(self) -> Settings:
+        return {name: value for name, value in vars(self).items() if name not in _WHILE_LEARNING}

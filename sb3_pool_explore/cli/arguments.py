@@ -37,19 +37,19 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     train = commands.add_parser("train", help="train on one game; takes under five minutes unless --steps is given")
-    train.add_argument("game", help="an Atari game, such as Breakout, or a Gymnasium id")
+    train.add_argument("game", nargs="?", help="an Atari game, such as Breakout, or a Gymnasium id")
     train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
     train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
     train.add_argument("--strategy", choices=["adaptive", "thesis"], help="who plays when (default: adaptive)")
-    train.add_argument("--preset", default="pool_dqn", help="pool_dqn (default), large_batch, thesis or pong_paper")
+    train.add_argument("--preset", help="pool_dqn (default), large_batch, thesis or pong_paper")
     train.add_argument("--distance", nargs="?", const="arrival", metavar="METRIC", help="add Pong's distance reward")
     train.add_argument(
         "--distance-form", metavar="FORM", help="how the distance becomes a reward; the paper's is two_phase"
     )
-    train.add_argument("--resume", type=path, metavar="MODEL", help="go on from a saved model")
+    train.add_argument("--resume", type=path, metavar="RUN", help="go on with a run's folder, or from a model's .zip")
     train.add_argument("--n-envs", type=count, help="games played at once")
-    train.add_argument("--seed", type=seed, default=0)
-    train.add_argument("--device", default="auto")
+    train.add_argument("--seed", type=seed, help="(default: 0)")
+    train.add_argument("--device", help="(default: auto)")
     train.add_argument("--out", type=path, default=Path("runs"), help="gets a new folder for the run (default: runs)")
 
     audition = commands.add_parser("audition", help="score sources on games, beside random actions")
@@ -63,7 +63,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     study = commands.add_parser("study", help="run tasks x methods x seeds from a YAML file, then write the report")
     study.add_argument("file", type=path)
-    study.add_argument("--out", type=path, required=True, help="the study's folder; finished runs in it are kept")
+    study.add_argument(
+        "--out", type=path, required=True, help="the study's folder; its runs are kept, and go on where they stopped"
+    )
     study.add_argument("--scale", type=factor, default=1.0, help="multiplies the length of runs and schedules")
     study.add_argument("--seeds", type=count, help="this many seeds, in place of the file's")
     study.add_argument("--tasks", nargs="+", default=[], metavar="TASK", help="only these tasks")

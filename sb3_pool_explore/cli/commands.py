@@ -4,12 +4,12 @@ from argparse import Namespace
 from pathlib import Path
 
 from sb3_pool_explore import zoo as zoo_support
-from sb3_pool_explore.files import new_folder
 from sb3_pool_explore.study import audition as auditions
-from sb3_pool_explore.study.folder import run_study
+from sb3_pool_explore.study.folder import folder_for, run_study
 from sb3_pool_explore.study.report import write_report
 from sb3_pool_explore.study.specification import read_study
 from sb3_pool_explore.study.tables import as_text
+from sb3_pool_explore.system.files import new_folder
 
 
 def audition(arguments: Namespace) -> None:
@@ -24,9 +24,12 @@ def audition(arguments: Namespace) -> None:
 
 def study(arguments: Namespace) -> int:
     planned = read_study(arguments.file, arguments.scale, arguments.seeds, arguments.tasks)
-    failed = run_study(planned, arguments.out, arguments.workers, arguments.ray)
+    folder = folder_for(planned, arguments.out)
+    if folder != arguments.out:
+        print(f"{arguments.out} holds this study at another size, so these runs go into {folder}.")
+    failed = run_study(planned, folder, arguments.workers, arguments.ray)
     if len(failed) < len(planned.runs):
-        report(Namespace(folder=arguments.out))
+        report(Namespace(folder=folder))
     if failed:
         print(f"{len(failed)} runs failed; each has an error.txt. The same command tries them again.")
     return int(bool(failed))

@@ -1,62 +1,33 @@
-"""What ``sb3-pool train`` shows while it runs, and when it stops."""
-
-import time
-from statistics import fmean
+"""What ``sb3-pool train`` shows while it runs."""
 
 from stable_baselines3.common.callbacks import BaseCallback
 from tqdm import tqdm
 
-from sb3_pool_explore.study.scoring import Judge
-
-CURVE_POINTS = 20
-_JUDGING_SHARE = 0.02  # of the time
+from sb3_pool_explore.runs.recorder import Recorder
 
 
-class LiveScore(BaseCallback):
-    """A progress bar with the learner's own score. The run ends after ``seconds``, or once ``stop`` is called.
+class ProgressBar(BaseCallback):
+    """With the speed, and the learner's own score."""
 
-    The score is of games that the learner played whole. While it has none, it plays one on the judge's env, if
-    that has taken little time so far.
-    """
-
-    def __init__(self, judge: Judge, steps: int, seconds: float) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self._judge, self._steps, self._seconds = judge, steps, seconds
-        self.curve: list[tuple[int, float]] = []
-        self.stopped = False
-        self._points, self._judging_seconds = 0, 0.0
-
-    def stop(self) -> None:
-        self.stopped = True
+        self._recorder = recorder
+        self._bar: tqdm | None = None
 
     def _on_training_start(self) -> None:
-        self._started, self._first_step = time.monotonic(), self.num_timesteps
-        self._bar = tqdm(total=100, bar_format="{l_bar}{bar}| {elapsed}<{remaining}{postfix}", smoothing=0)
-        self.model.ep_info_buffer.clear()  # type: ignore[union-attr]
+        shape = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}"
+        self._bar = tqdm(total=100, initial=int(100 * self._recorder.progress), bar_format=shape, smoothing=0)
 
     def _on_step(self) -> bool:
-        steps, seconds = self.num_timesteps - self._first_step, time.monotonic() - self._started
-        done = min(max(steps / self._steps, seconds / self._seconds), 1)
-        if self._points + 1 <= done * CURVE_POINTS and done < 1:
-            self._points += 1
-            self._score(may_judge=self._judging_seconds <= _JUDGING_SHARE * seconds)
-        if int(100 * done) > self._bar.n:
-            score = f", learner's score {self.curve[-1][1]:,.1f}" if self.curve else ""
-            self._bar.set_postfix_str(f"{self.num_timesteps:,} steps, {steps / seconds:,.0f}/s{score}", refresh=False)
-            self._bar.update(int(100 * done) - self._bar.n)
-        return seconds < self._seconds and not self.stopped
+        recorder, percent = self._recorder, int(100 * self._recorder.progress)
+        if self._bar is not None and percent > self._bar.n:
+            speed = (self.num_timesteps - (recorder.first_step or 0)) / recorder.seconds
+            scores = [point["score"] for point in recorder.trace if point["score"] is not None]
+            score = f", learner's score {scores[-1]:,.1f}" if scores else ""
+            self._bar.set_postfix_str(f"{self.num_timesteps:,} steps, {speed:,.0f}/s{score}", refresh=False)
+            self._bar.update(percent - self._bar.n)
+        return True
 
-    def _on_training_end(self) -> None:
-        self._bar.close()
-
-    def _score(self, may_judge: bool) -> None:
-        games = self.model.ep_info_buffer
-        assert games is not None
-        scores = [game["r"] for game in games]
-        if not scores and may_judge:
-            started = time.monotonic()
-            scores = self._judge(self.model, 1)
-            self._judging_seconds += time.monotonic() - started
-        if scores:
-            self.curve.append((self.num_timesteps, fmean(scores)))
-        games.clear()
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,6 +1,7 @@
 """The native Atari ``VecEnv``, joystick mapping and Pong's distance rewards."""
 
 from sb3_pool_explore.envs.atari import AtariVecEnv, make_atari_vec_env
+from sb3_pool_explore.envs.episodes import EpisodeRecorder
 from sb3_pool_explore.envs.joystick import ActionRemap
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.envs.pong.rewards import DistanceReward
@@ -11,6 +12,7 @@ __all__ = [
     "AtariVecEnv",
     "DistancePhaseCallback",
     "DistanceReward",
+    "EpisodeRecorder",
     "PongDistanceReward",
     "VecPongDistanceReward",
     "make_atari_vec_env",

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.monitor import Monitor, ResultsWriter
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from sb3_pool_explore.envs.console import Console
+from sb3_pool_explore.envs.emulator import Emulator
 from sb3_pool_explore.envs.games import game_spec
 from sb3_pool_explore.envs.joystick import joystick, nearest_actions
 from sb3_pool_explore.errors import InputError
@@ -55,8 +55,8 @@ class AtariVecEnv(VecEnv):
             raise InputError(f"n_envs and frame_stack must be at least 1, not {n_envs} and {frame_stack}.")
         if repeat_action_probability is None:
             repeat_action_probability = self.spec.kwargs["repeat_action_probability"]
-        self._consoles = [
-            Console(
+        self._emulators = [
+            Emulator(
                 self.spec.kwargs["game"],
                 terminal_on_life_loss,
                 noop_max=noop_max,
@@ -70,14 +70,14 @@ class AtariVecEnv(VecEnv):
             )
             for _ in range(n_envs)
         ]
-        self._meanings = joystick(actions or self._consoles[0].meanings)
-        self._action_table = nearest_actions(self._meanings, self._consoles[0].meanings)
+        self._meanings = joystick(actions or self._emulators[0].meanings)
+        self._action_table = nearest_actions(self._meanings, self._emulators[0].meanings)
         self._clip_reward = clip_reward
         self._stacks = np.zeros((n_envs, frame_stack, screen_size, screen_size), np.uint8)
-        self._log = None
+        self.results_writer = None
         if monitor_dir is not None:
-            header: dict[str, Any] = {"t_start": time.time(), "env_id": self.spec.id}
-            self._log = ResultsWriter(str(Path(monitor_dir, "0")), header)
+            header: dict[str, Any] = {"t_start": time.time(), "env_id": self.spec.id, "frame_skip": frame_skip}
+            self.results_writer = ResultsWriter(str(Path(monitor_dir, "0")), header)
         self.n_stack = frame_stack
         self._game, self._frameskip = self.spec.kwargs["game"], frame_skip  # as on ALE's own env
         self.render_mode = None
@@ -86,36 +86,36 @@ class AtariVecEnv(VecEnv):
 
     def reset(self) -> np.ndarray:
         self._stacks = np.zeros_like(self._stacks)
-        for console, stack, seed in zip(self._consoles, self._stacks, self._seeds, strict=True):
-            console.new_game(seed)
-            stack[-1] = console.frame
+        for emulator, stack, seed in zip(self._emulators, self._stacks, self._seeds, strict=True):
+            emulator.new_game(seed)
+            stack[-1] = emulator.frame
         self._reset_seeds()
         return self._stacks
 
     def step_async(self, actions: np.ndarray) -> None:
-        for console, action in zip(self._consoles, self._action_table[np.ravel(actions)].tolist(), strict=True):
-            console.send(action)
+        for emulator, action in zip(self._emulators, self._action_table[np.ravel(actions)].tolist(), strict=True):
+            emulator.send(action)
 
     def step_wait(self) -> VecEnvStepReturn:
         stacks = np.empty_like(self._stacks)
         stacks[:, :-1] = self._stacks[:, 1:]
-        rewards, dones, infos = zip(*(console.receive() for console in self._consoles), strict=True)
-        for console, stack, done, info in zip(self._consoles, stacks, dones, infos, strict=True):
-            stack[-1] = console.frame
+        rewards, dones, infos = zip(*(emulator.receive() for emulator in self._emulators), strict=True)
+        for emulator, stack, done, info in zip(self._emulators, stacks, dones, infos, strict=True):
+            stack[-1] = emulator.frame
             if done:
                 info["terminal_observation"] = stack.copy()
-                console.next_episode()
-                stack[:-1], stack[-1] = 0, console.frame
-            if self._log and "episode" in info:
-                self._log.write_row(info["episode"])
+                emulator.next_episode()
+                stack[:-1], stack[-1] = 0, emulator.frame
+            if self.results_writer and "episode" in info:
+                self.results_writer.write_row(info["episode"])
         self._stacks = stacks
         scored = np.array(rewards, np.float32)
         return stacks, np.sign(scored) if self._clip_reward else scored, np.array(dones), list(infos)
 
     def close(self) -> None:
-        self._consoles.clear()
-        if self._log:
-            self._log.close()
+        self._emulators.clear()
+        if self.results_writer:
+            self.results_writer.close()
 
     def get_action_meanings(self) -> list[str]:
         return list(self._meanings)

@@ -14,7 +14,7 @@ from sb3_pool_explore.envs.games import env_spec, is_atari
 from sb3_pool_explore.envs.joystick import ActionRemap
 from sb3_pool_explore.envs.pong.wrappers import PongDistanceReward, VecPongDistanceReward
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.settings import Settings, imported, with_objects
+from sb3_pool_explore.settings import Settings, as_list, imported, with_objects
 
 _NATIVE_ENV_KWARGS = {"full_action_space", "repeat_action_probability", "max_num_frames_per_episode"}
 _NATIVE_WRAPPER_KWARGS = {"noop_max", "frame_skip", "screen_size", "terminal_on_life_loss", "clip_reward"}
@@ -71,7 +71,7 @@ def make_native_env(
 def wrapper_list(entries: Any) -> list[tuple[Any, dict[str, Any]]]:
     """(class, arguments) pairs from the zoo's ``env_wrapper``: a path, or a list of paths and ``path: arguments``."""
     pairs = []
-    for entry in entries if isinstance(entries, list) else [entries] if entries else []:
+    for entry in as_list(entries or None):
         if isinstance(entry, dict) and len(entry) != 1:
             raise InputError(f"The wrapper entry {entry} must have one key. Indent its arguments under its name.")
         name, kwargs = next(iter(entry.items())) if isinstance(entry, dict) else (entry, {})

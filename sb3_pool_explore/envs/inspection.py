@@ -5,7 +5,13 @@ from typing import Any
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, unwrap_vec_normalize, unwrap_vec_wrapper
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecFrameStack,
+    unwrap_vec_normalize,
+    unwrap_vec_wrapper,
+)
 
 from sb3_pool_explore.errors import ActionSpaceError, InputError
 
@@ -39,12 +45,29 @@ def atari_rom(env: VecEnv) -> str | None:
     return env_attribute(env, "_game") if env.has_attr("_frameskip") else None
 
 
+def env_name(env: VecEnv) -> str | None:
+    """Its game or id, where that can be had without asking a subprocess."""
+    inner = env.unwrapped
+    spec = inner.envs[0].unwrapped.spec if isinstance(inner, DummyVecEnv) else None
+    return spec.id if spec else atari_rom(env)
+
+
+def has_time_limit(env: VecEnv) -> bool:
+    """Whether every episode is known to end."""
+    return atari_rom(env) is not None or env.has_attr("_max_episode_steps")  # rl-zoo3 replaces the class
+
+
 def check_trainable(env: VecEnv) -> None:
     """Refuse an env on which Q-learning cannot work, or would quietly do something else."""
     if not isinstance(env.action_space, spaces.Discrete):
         raise ActionSpaceError(
             f"Q-learning only supports Discrete actions, but this env has {env.action_space}. "
             "Discretise them (gymnasium.wrappers.DiscretizeAction), or use SAC, TD3 or PPO."
+        )
+    if start := int(env.action_space.start):
+        raise ActionSpaceError(
+            f"A Q-network numbers its actions from 0, but this env has {env.action_space}. Wrap it in gymnasium."
+            f"wrappers.TransformAction(env, lambda action: action + {start}, Discrete({env.action_space.n}))."
         )
     own_skip = env_attribute(env, "_frameskip")
     if own_skip not in (None, 1) and env.env_is_wrapped(MaxAndSkipEnv)[0]:

@@ -1,1 +1,1 @@
-"""Learning from experience: the losses, one gradient step, CUDA graphs and the frame replay."""
+"""Learning from experience: the losses, the gradient step, schedules, and replay in memory and on disk."""

@@ -4,8 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-import psutil
 import torch as th
+
+from sb3_pool_explore.system.limits import free_memory
+from sb3_pool_explore.system.state import State
 
 OBSERVATION, NEXT_OBSERVATION = 0, 1
 
@@ -23,14 +25,18 @@ class FrameStore:
         self.shape, self.depth, self.device = shape, depth, device
         self._frame_shape = (shape[0] // depth, *shape[1:])
         self._capacity = size + depth
-        self._ring = th.empty((0, n_envs, *self._frame_shape), dtype=th.uint8)
+        self._ring = th.zeros((depth, n_envs, *self._frame_shape), dtype=th.uint8)
         self._written = depth  # rows so far; the first `depth` are only ever read under a patch
         self._rows = np.zeros(size, np.int64)
         self._patches = np.empty((2, size, n_envs), object)
         self._blank = np.zeros(self._frame_shape, np.uint8)
-        self._latest = np.zeros((n_envs, depth, *self._frame_shape), np.uint8)
-        self._latest_patches = [(self._blank,) * depth] * n_envs
         self.row_bytes = n_envs * math.prod(self._frame_shape)
+        self._forget_latest()
+
+    def _forget_latest(self) -> None:
+        n_envs = self._ring.shape[1]
+        self._latest = np.zeros((n_envs, self.depth, *self._frame_shape), np.uint8)
+        self._latest_patches = [(self._blank,) * self.depth] * n_envs
 
     @property
     def on_gpu(self) -> bool:
@@ -43,7 +49,7 @@ class FrameStore:
             if self.device.type == "cuda" and rows * self.row_bytes < _GPU_SHARE * th.cuda.mem_get_info(self.device)[0]:
                 self._move(rows, self.device)
             elif rows > len(self._ring):
-                all_fit = self._capacity * self.row_bytes < psutil.virtual_memory().available
+                all_fit = self._capacity * self.row_bytes < free_memory()
                 self._move(self._capacity if all_fit else rows, th.device("cpu"))
 
     def write(self, which: int, position: int, stacks: np.ndarray) -> None:
@@ -73,6 +79,34 @@ class FrameStore:
             frames[list(patched)] = th.from_numpy(np.stack(list(patched.values()))).to(frames.device)
         return frames.view(len(positions), *self.shape)
 
+    def slice_at(self, positions: np.ndarray) -> State:
+        """All that the stacks at some consecutive positions are made of."""
+        rows = np.unique((self._rows[positions, None] + np.arange(-self.depth, 1)) % self._capacity)
+        patches = self._patches[:, positions]
+        cells = np.argwhere(patches.astype(bool))
+        found = [patches[tuple(cell)] for cell in cells]
+        frames = {id(frame): frame for patch in [(self._blank,), *found] for frame in patch}  # stacks share them
+        numbers = {key: number for number, key in enumerate(frames)}
+        return {
+            "rows": self._rows[positions],
+            "ring_rows": th.from_numpy(rows),
+            "ring": self._ring.index_select(0, th.from_numpy(rows).to(self._ring.device)).cpu(),
+            "patched_cells": cells,
+            "patches": [[numbers[id(frame)] for frame in patch] for patch in found],
+            "patch_frames": np.stack(list(frames.values())),
+            "written": self._written,
+        }
+
+    def load_slice(self, positions: np.ndarray, state: State) -> None:
+        self.reserve(state["written"] - self._written)
+        self._rows[positions], self._written = state["rows"], state["written"]
+        self._ring.index_copy_(0, state["ring_rows"].to(self._ring.device), state["ring"].to(self._ring.device))
+        self._patches[:, positions] = None
+        self._forget_latest()
+        frames = list(state["patch_frames"])
+        for (which, index, env), patch in zip(state["patched_cells"], state["patches"], strict=True):
+            self._patches[which, positions[index], env] = tuple(frames[number] for number in patch)
+
     def _patch_of(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
         return tuple(frame.copy() if frame.any() else self._blank for frame in frames)
 
@@ -90,7 +124,6 @@ class FrameStore:
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickle writes and reads a NumPy array in place, where a tensor would be copied.
-        self._ring[: self.depth if self._written <= self._capacity else 0] = 0  # never written: stale memory
         return self.__dict__ | {"_ring": self._ring[: self._written].cpu().numpy(), "device": th.device("cpu")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

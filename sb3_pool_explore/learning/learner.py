@@ -1,128 +1,134 @@
-"""The gradient step and the greedy action, each written once. A CPU calls them and a GPU replays them."""
+"""The owner of a policy's training: its updates, its starting weights and its state."""
 
-from functools import reduce
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable
+from itertools import chain
 
+import numpy as np
 import torch as th
-from stable_baselines3.common.type_aliases import DictReplayBufferSamples, PyTorchObs, ReplayBufferSamples
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_pool_explore.learning.descent import Descent, FusedAdam
-from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_pull, td_targets
-from sb3_pool_explore.networks import graphs
-from sb3_pool_explore.networks.forward import Binding, ValueNetwork, action_values, is_standard
-from sb3_pool_explore.networks.weights import MeanKeeper
+from sb3_pool_explore.envs.observations import Observations, take
+from sb3_pool_explore.learning.passes import ImitationBatch, Passes, UpdateRule
+from sb3_pool_explore.learning.replay import is_ordinary
+from sb3_pool_explore.networks.forward import ValueNetwork, networks_of
+from sb3_pool_explore.networks.weights import carry_fitting_layers
+from sb3_pool_explore.system.state import State
 
-
-class Lesson(NamedTuple):
-    """Observations, a teacher's actions on them, and the weight of imitating those."""
-
-    observations: PyTorchObs
-    actions: th.Tensor
-    weight: th.Tensor
+_VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
+_BATCHES_PER_DRAW = 32
+_WARM_START_UPDATES = 5000  # after this many, the learner's own weights are worth keeping
 
 
 class Learner:
-    """Runs a pair of Q-networks.
+    """Trains a policy's pair of Q-networks, for the length of one ``learn``.
 
-    :param criterion: Compares predicted values with their targets.
-    :param double: Whether the online network chooses the next action, rather than the target network.
-    :param dtype: The precision of a standard convolutional extractor. Other networks run as they are.
-    :param centered: Whether each of the extractor's filters keeps its mean weight.
+    :param random_start: The policy's :func:`checksum` when it was new and random, if it may get a warm start.
     """
 
-    def __init__(
+    def __init__(self, policy: BasePolicy, rule: UpdateRule, random_start: float | None) -> None:
+        self.policy, self.rule, self.random_start = policy, rule, random_start
+        self.updates = 0
+        self.owed_updates = 0  # a GPU starts them once the next actions are chosen, and so learns while the envs step
+        self._passes: Passes | None = None
+
+    @property
+    def passes(self) -> Passes:
+        if self._passes is None:
+            self._passes = Passes(self.policy, self.rule)
+        return self._passes
+
+    @property
+    def graphed(self) -> bool:
+        return self.passes.graphs is not None
+
+    def act(self, observations: Observations, mask: np.ndarray) -> np.ndarray:
+        """The greedy actions of the envs in the mask."""
+        if self.graphed or mask.all():  # a graph has one shape
+            return self.passes.act(obs_as_tensor(observations, self.policy.device)).cpu().numpy()[mask]
+        return self.passes.act(obs_as_tensor(take(observations, mask), self.policy.device)).cpu().numpy()
+
+    def train(
         self,
-        online: ValueNetwork,
-        target: ValueNetwork,
-        optimizer: th.optim.Optimizer,
-        *,
-        criterion: Criterion,
-        double: bool,
-        max_grad_norm: float | None,
-        dtype: th.dtype,
-        centered: bool,
-    ) -> None:
-        # glibc keeps freed blocks up to the largest that it has seen. This spares every update its page faults.
-        th.empty(30 * 2**20, dtype=th.uint8)
-        self._network = online
-        self._criterion, self._double = criterion, double
-        self._standard = is_standard(online)
-        fused = FusedAdam.suits(optimizer)
-        self._descend = (FusedAdam if fused else Descent)(optimizer, max_grad_norm)
-        self._keep_means = MeanKeeper(online) if centered else None
-        self.graphed = self._standard and fused and graphs.uses_graphs(online.device)
-        self._online, self._target = (Binding(network, dtype, reuse=not self.graphed) for network in (online, target))
-        self.act, self._update = (graphs.graphed_if(self.graphed, call) for call in (self._act, self._gradient_steps))
-
-    def update(
-        self, samples: ReplayBufferSamples | DictReplayBufferSamples, steps: int, gamma: float, lesson: Lesson | None
+        replay: ReplayBuffer,
+        normalizer: VecNormalize | None,
+        batch_size: int,
+        gamma: float,
+        imitation: Callable[[int, int], ImitationBatch | None],
     ) -> th.Tensor:
-        """Take ``steps`` gradient steps, each on its share of the samples. Gives the sum of their TD losses."""
-        self._descend.read_learning_rate()
-        discounts = (1 - samples.dones) * (gamma if samples.discounts is None else samples.discounts)
-        # The shape of `actions` tells the number of steps, so each number gets its own graph.
-        actions = samples.actions.long().view(steps, -1, 1)
-        rewards = samples.rewards.float()
-        return self._update(samples.observations, actions, rewards, discounts, samples.next_observations, *lesson or ())
+        """Make the updates that are owed. Gives their mean TD loss.
 
-    def _set_training(self, training: bool) -> None:
-        if not self._standard:
-            self._network.set_training_mode(training)
+        :param imitation: Gives examples to imitate, if any, for a number of updates and a batch size.
+        """
+        self._notice_given_weights()
+        if self.passes.is_outdated():
+            self._passes = None
+        owed, self.owed_updates = self.owed_updates, 0
+        per_draw, total = _batches_per_draw(replay, batch_size), th.zeros((), device=self.policy.device)
+        for done in range(0, owed, per_draw):
+            steps = min(per_draw, owed - done)
+            samples = replay.sample(steps * batch_size, env=normalizer)
+            total += self.passes.update(samples, steps, gamma, imitation(steps, batch_size))
+        self.updates += owed
+        return total / owed
 
-    def _act(self, observations: PyTorchObs) -> th.Tensor:
-        self._set_training(False)
-        with th.no_grad():
-            return action_values(self._online()(observations)).argmax(dim=1)
+    def warm_start(self, source: ValueNetwork, donors: np.ndarray) -> bool:
+        """Take over the source's layers that fit, if that loses nothing of the user's. Says whether it did."""
+        self._notice_given_weights()
+        networks = networks_of(self.policy)
+        is_frozen = not all(parameter.requires_grad for parameter in networks[0].parameters())
+        if self.random_start is None or self.updates > _WARM_START_UPDATES or is_frozen:
+            return False
+        if not all(carry_fitting_layers(source, network, donors) for network in networks):
+            return False
+        self.random_start = checksum(self.policy)
+        return True
 
-    def _gradient_steps(
-        self,
-        observations: PyTorchObs,
-        actions: th.Tensor,
-        rewards: th.Tensor,
-        discounts: th.Tensor,
-        next_observations: PyTorchObs,
-        *lesson: Any,
-    ) -> th.Tensor:
-        with th.no_grad():  # the target network stands still, so one pass serves every step
-            next_outputs = self._target()(next_observations)
-        columns = (observations, rewards, discounts, next_observations, next_outputs, *lesson[:2])
-        batches = zip(actions, *(_split(column, len(actions)) for column in columns), strict=True)
-        return reduce(th.add, [self._gradient_step(*batch, *lesson[2:]) for batch in batches])
+    def _notice_given_weights(self) -> None:
+        if not self.updates and self.random_start is not None and checksum(self.policy) != self.random_start:
+            self.random_start = None
 
-    def _gradient_step(
-        self,
-        actions: th.Tensor,
-        observations: PyTorchObs,
-        rewards: th.Tensor,
-        discounts: th.Tensor,
-        next_observations: PyTorchObs,
-        next_outputs: th.Tensor,
-        *lesson: Any,
-    ) -> th.Tensor:
-        online = self._online()
-        with th.no_grad():
-            self._set_training(False)  # choosing the next action must not move batch statistics
-            chooser = action_values(online(next_observations) if self._double else next_outputs)
-            targets = td_targets(rewards, discounts, next_outputs, chooser)
-        self._set_training(True)
-        predicted = select(online(observations), actions)
-        loss = td_loss = self._criterion(predicted, targets)
-        if lesson:
-            seen, advised, weight = lesson
-            loss = loss + weight * td_pull(predicted.detach(), targets) * imitation_loss(
-                action_values(online(seen)), advised
-            )
-        self._descend(loss)
-        self._online.expire()
-        if self._keep_means:
-            self._keep_means()
-        return td_loss.detach()
+    def state_dict(self) -> State:
+        own = {"updates": self.updates, "owed_updates": self.owed_updates, "random_start": self.random_start}
+        return policy_state(self.policy) | own
+
+    def load_state_dict(self, state: State) -> None:
+        load_policy_state(self.policy, state)
+        self.updates, self.owed_updates = state["updates"], state["owed_updates"]
+        self.random_start, self._passes = state["random_start"], None
+
+    def __getstate__(self) -> State:
+        return vars(self) | {"_passes": None}  # a copy's closures would go on training the original
 
 
-def _split(column: Any, parts: int) -> Any:
-    if parts == 1:
-        return [column]
-    if isinstance(column, dict):
-        pieces = zip(*(tensor.chunk(parts) for tensor in column.values()), strict=True)
-        return [dict(zip(column, piece, strict=True)) for piece in pieces]
-    return column.chunk(parts)
+def checksum(policy: BasePolicy) -> float:
+    return float(policy.parameters_to_vector().sum())
+
+
+def is_finite(policy: BasePolicy) -> bool:
+    return all(parameter.isfinite().all() for parameter in policy.parameters())
+
+
+def policy_state(policy: BasePolicy) -> State:
+    """Exact, where the policy's own ``state_dict`` folds a dueling head."""
+    return {"tensors": _tensors(policy), "optimizer": policy.optimizer.state_dict()}
+
+
+def load_policy_state(policy: BasePolicy, state: State) -> None:
+    for name, tensor in _tensors(policy).items():
+        tensor.copy_(state["tensors"][name])
+    policy.optimizer.load_state_dict(state["optimizer"])
+
+
+def _tensors(policy: BasePolicy) -> dict[str, th.Tensor]:
+    return {name: tensor.detach() for name, tensor in chain(policy.named_parameters(), policy.named_buffers())}
+
+
+def _batches_per_draw(replay: ReplayBuffer, batch_size: int) -> int:
+    if not is_ordinary(replay) or replay.observation_space.shape is None:
+        return 1  # a user's buffer may shape each batch
+    values = batch_size * math.prod(replay.observation_space.shape)
+    return min(max(_VALUES_PER_DRAW // values, 1), _BATCHES_PER_DRAW)

@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
-import psutil
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.frames import NEXT_OBSERVATION, OBSERVATION, FrameStore
+from sb3_pool_explore.system.limits import free_memory
+
+_REFILL_STEPS = 20_000
 
 
 class _Stacks:
@@ -38,7 +41,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
     def __init__(
         self,
         buffer_size: int,
-        observation_space: spaces.Box,
+        observation_space: spaces.Space,
         action_space: spaces.Space,
         device: th.device | str = "auto",
         n_envs: int = 1,
@@ -50,7 +53,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
     ) -> None:
         nothing = spaces.Box(0, 255, (0,), np.uint8)
         super().__init__(buffer_size, nothing, action_space, device, n_envs, n_steps=n_steps, **kwargs)
-        self.observation_space, self.obs_shape = observation_space, observation_space.shape
+        self.observation_space, self.obs_shape = observation_space, observation_space.shape or ()
         self.format_version = self.format_version  # stored with each saved buffer
         depth = 1 if self.obs_shape[0] % frame_stack else frame_stack
         self.frames = FrameStore(self.buffer_size, n_envs, self.obs_shape, depth, self.device)
@@ -62,12 +65,44 @@ class FrameReplayBuffer(NStepReplayBuffer):
         return th.as_tensor(array, device=self.device)  # every sample is a fresh copy already
 
 
-def make_room(buffer: ReplayBuffer, steps: int) -> None:
+SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+
+
+def is_ordinary(buffer: ReplayBuffer) -> bool:
+    """Whether we know all that the buffer holds and does."""
+    return type(buffer) in (*SB3_BUFFERS, FrameReplayBuffer)
+
+
+def cut_episodes(buffer: ReplayBuffer) -> None:
+    """Before the envs are reset: end their episodes as a time limit would, or n-step returns run on into the next."""
+    if isinstance(buffer, HerReplayBuffer):
+        buffer.truncate_last_trajectory()
+    elif is_ordinary(buffer) and buffer.size() and buffer.handle_timeout_termination:
+        last = buffer.pos - 1
+        buffer.timeouts[last, buffer.dones[last] == 0] = 1
+        buffer.dones[last] = 1
+
+
+def is_refilling(buffer: ReplayBuffer, steps: int) -> bool:
+    """Whether it holds far less than a run of so many steps would have, as when a model is loaded without it.
+
+    Updates on a few hundred transitions would undo what the model has learned.
+    """
+    wanted = min(steps // 4, buffer.buffer_size * buffer.n_envs // 2, _REFILL_STEPS)
+    return 0 < buffer.size() * buffer.n_envs < wanted
+
+
+def make_room(buffer: ReplayBuffer, n_envs: int, steps: int) -> None:
     """Prepare for a run of ``steps`` steps, or refuse it if the replay that it fills would not fit in memory."""
+    if buffer.n_envs != n_envs:
+        raise InputError(
+            f"The replay buffer was filled by {buffer.n_envs} envs, but there are now {n_envs}. "
+            "Use the same number, or go on without loading the buffer."
+        )
     rows = min(-(-steps // buffer.n_envs), buffer.buffer_size - buffer.size())
     frames = buffer.frames if isinstance(buffer, FrameReplayBuffer) else None
     row_bytes = frames.row_bytes if frames else _array_bytes(vars(buffer)) // buffer.buffer_size
-    available = psutil.virtual_memory().available
+    available = free_memory()
     if rows * row_bytes > available:
         fitting = int(0.8 * available / row_bytes + buffer.size()) * buffer.n_envs
         raise InputError(

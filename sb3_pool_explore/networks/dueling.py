@@ -45,8 +45,13 @@ def make_dueling(policy: DQNPolicy) -> None:
         network.q_net[-1] = DuelingHead(network.q_net[-1])  # type: ignore[arg-type]
     head = policy.q_net.q_net[-1]
     policy.optimizer.param_groups[-1]["params"] += [head.value_weight, head.value_bias]
-    policy.optimizer.register_state_dict_post_hook(_set_value_stream_aside)
-    policy.optimizer.register_load_state_dict_pre_hook(_restore_value_stream)
+    save_as_plain(policy.optimizer)
+
+
+def save_as_plain(optimizer: th.optim.Optimizer) -> None:
+    """A copy of the optimiser has lost these hooks, and needs them again."""
+    optimizer.register_state_dict_post_hook(_set_value_stream_aside)
+    optimizer.register_load_state_dict_pre_hook(_restore_value_stream)
 
 
 def _set_value_stream_aside(_: th.optim.Optimizer, saved: dict[str, Any]) -> None:

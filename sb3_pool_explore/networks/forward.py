@@ -1,24 +1,27 @@
 """SB3's Q-networks, run faster. The parameters stay as SB3 made them: precision and layout change per pass."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import torch as th
 from gymnasium import spaces
-from sb3_contrib.qrdqn.policies import QuantileNetwork
+from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
-from stable_baselines3.dqn.policies import QNetwork
+from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_pool_explore.errors import unknown
 from sb3_pool_explore.networks.pong import PongCNN
 
-Forward = Callable[[Any], th.Tensor]
+Forward = Callable[..., th.Tensor]
 ValueNetwork = QNetwork | QuantileNetwork
 
 _PRECISIONS = {"bf16": th.bfloat16, "fp32": th.float32}
+_SAMPLED_VALUES = 64
 _STATELESS = (nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU, nn.ReLU)
 
 
@@ -36,6 +39,14 @@ def compute_dtype(precision: str, device: th.device) -> th.dtype:
 def head_of(network: ValueNetwork) -> nn.Sequential:
     """The layers after the features extractor."""
     return network.quantile_net if isinstance(network, QuantileNetwork) else network.q_net
+
+
+def networks_of(policy: BasePolicy) -> tuple[ValueNetwork, ValueNetwork]:
+    """The online network and the target network."""
+    if isinstance(policy, QRDQNPolicy):
+        return policy.quantile_net, policy.quantile_net_target
+    assert isinstance(policy, DQNPolicy)
+    return policy.q_net, policy.q_net_target
 
 
 def action_values(outputs: th.Tensor) -> th.Tensor:
@@ -67,7 +78,8 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
         layers = [partial(th.flatten, start_dim=1)]
     else:
         first, *rest = list(extractor.cnn) + list(extractor.linear)
-        layers = [_bind_pixel_layer(first, network.observation_space, dtype), *(_bind(layer, dtype) for layer in rest)]
+        layers = [_bind_pixel_layer(first, network.observation_space.shape or (), dtype)]
+        layers += [_bind(layer, dtype) for layer in rest]
     layers += [th.Tensor.float, *(_bind(layer, th.float32) for layer in head_of(network))]
     if isinstance(network, QuantileNetwork):
         layers.append(partial(th.unflatten, dim=1, sizes=(network.n_quantiles, -1)))
@@ -83,7 +95,7 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
 class Binding:
     """Gives a network's forward function, and binds a standard one anew only when its weights have changed.
 
-    A change is seen in the extractor's biases, since SB3's target update leaves no other trace.
+    A change is seen in a sample of each parameter's values, since SB3's target update leaves no other trace.
 
     :param reuse: False under a CUDA graph, which must hold the conversion of the weights itself.
     """
@@ -93,20 +105,22 @@ class Binding:
         self._forward: Forward | None = None
         # Without convolutions nothing is converted, so one binding reads the live weights for good.
         self._lasting = not is_standard(network) or isinstance(network.features_extractor, FlattenExtractor)
-        if self._lasting:
-            self._forward = bind(network, dtype) if is_standard(network) else network
+        if not is_standard(network):  # the user's code may write to its input, which is still needed
+            self._forward = lambda observations: network(deepcopy(observations))
+        elif self._lasting:
+            self._forward = bind(network, dtype)
         else:
-            extractor: Any = network.features_extractor
-            self._biases = [tensor.detach() for tensor in extractor.parameters() if tensor.ndim == 1]
-            self._bound_biases = th.cat(self._biases)
+            flat = [tensor.detach().view(-1) for tensor in network.features_extractor.parameters()]
+            self._samples = [values[:: 1 + len(values) // _SAMPLED_VALUES] for values in flat]
+            self._bound_samples = th.cat(self._samples)
 
     def __call__(self) -> Forward:
-        if self._forward and (self._lasting or th.equal(self._bound_biases, th.cat(self._biases))):
+        if self._forward and (self._lasting or th.equal(self._bound_samples, th.cat(self._samples))):
             return self._forward
         if not self._reuse:
             return bind(self._network, self._dtype)
         with th.enable_grad():  # the binding that acts also serves the next gradient step
-            self._forward, self._bound_biases = bind(self._network, self._dtype), th.cat(self._biases)
+            self._forward, self._bound_samples = bind(self._network, self._dtype), th.cat(self._samples)
         return self._forward
 
     def expire(self) -> None:
@@ -125,19 +139,20 @@ def _bind(layer: nn.Module, dtype: th.dtype) -> Forward:
     return layer.forward
 
 
-def _convolution(weight: th.Tensor, layer: Any, stride: Any, dtype: th.dtype) -> Forward:
+def _convolution(weight: th.Tensor, layer: nn.Conv2d, stride: int | tuple[int, ...], dtype: th.dtype) -> Forward:
+    assert layer.bias is not None
     weight = weight.to(dtype, memory_format=th.channels_last)
     return partial(F.conv2d, weight=weight, bias=layer.bias.to(dtype), stride=stride)
 
 
-def _bind_pixel_layer(layer: nn.Conv2d, space: Any, dtype: th.dtype) -> Forward:
+def _bind_pixel_layer(layer: nn.Conv2d, shape: tuple[int, ...], dtype: th.dtype) -> Forward:
     """The first convolution, which has stride 4, on raw bytes. The division by 255 moves into its weights.
 
     Where the sizes allow, each 4x4 block of pixels becomes 16 channels and the stride becomes 1. That is the same
     function, in a shape that oneDNN and cuDNN run faster.
     """
     weight = layer.weight / 255
-    if space.shape[1] % 4 or space.shape[2] % 4:
+    if shape[1] % 4 or shape[2] % 4:
         convolve = _convolution(weight, layer, layer.stride, dtype)
         return lambda pixels: convolve(pixels.to(dtype, memory_format=th.channels_last))
     margin = -layer.kernel_size[0] % 4

@@ -1,7 +1,8 @@
 """Where a network's weights start (centred, or from a source), and keeping them centred."""
 
 import math
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 import numpy as np
@@ -15,32 +16,41 @@ from sb3_pool_explore.networks.forward import ValueNetwork, is_standard
 _FIRST_LAYER_GAIN = 4  # sprites cover a small part of a filter, so little of the picture is left once it is centred
 
 
-def filters_of(network: ValueNetwork) -> list[th.Tensor]:
-    """Views of the extractor's weights, with one row per filter or unit."""
-    layers = [layer for layer in network.features_extractor.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    return [layer.weight.detach().view(len(layer.weight), -1) for layer in layers if layer.weight.requires_grad]
+def trainable_layers(extractor: nn.Module) -> list[nn.Conv2d | nn.Linear]:
+    layers = [layer for layer in extractor.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+    return [layer for layer in layers if layer.weight.requires_grad]
 
 
-def start_centered(network: ValueNetwork) -> None:
-    """Give the extractor orthogonal filters that each sum to zero, so that a flat background excites none of them."""
-    network.features_extractor.apply(partial(BasePolicy.init_weights, gain=math.sqrt(2)))
-    for index, filters in enumerate(filters_of(network)):
-        filters.sub_(filters.mean(dim=1, keepdim=True)).mul_(1 if index else _FIRST_LAYER_GAIN)
+def filters_of(layer: nn.Conv2d | nn.Linear) -> th.Tensor:
+    """A view of the weights, with one row per filter or unit."""
+    return layer.weight.detach().view(len(layer.weight), -1)
 
 
-class MeanKeeper:
-    """Undoes any change in a filter's mean weight.
+def start_centered(policy: BasePolicy, network: ValueNetwork) -> None:
+    """Give the extractor orthogonal filters that each sum to zero, so that a flat background excites none of them.
+
+    A pretrained layer is left alone. It is told by coming out the same when the extractor is built again.
+    """
+    with th.random.fork_rng(devices=[]):
+        again = trainable_layers(policy.make_features_extractor())
+    for index, (layer, twin) in enumerate(zip(trainable_layers(network.features_extractor), again, strict=True)):
+        if not th.equal(layer.weight.cpu(), twin.weight.cpu()):
+            BasePolicy.init_weights(layer, gain=math.sqrt(2))
+            filters = filters_of(layer)
+            filters.sub_(filters.mean(dim=1, keepdim=True)).mul_(1 if index else _FIRST_LAYER_GAIN)
+
+
+@contextmanager
+def means_kept(layers: list[th.Tensor]) -> Iterator[None]:
+    """Undo any change in a filter's mean weight.
 
     Pixels and ReLU outputs are all positive, so Adam tends to move all of a filter's weights the same way. That
     swamps the picture and kills units, unless the learning rate is too low to learn quickly.
     """
-
-    def __init__(self, network: ValueNetwork) -> None:
-        self._kept = [(filters, filters.mean(dim=1, keepdim=True)) for filters in filters_of(network)]
-
-    def __call__(self) -> None:
-        for filters, means in self._kept:
-            filters.sub_(filters.mean(dim=1, keepdim=True) - means)
+    before = [filters.mean(dim=1, keepdim=True) for filters in layers]
+    yield
+    for filters, means in zip(layers, before, strict=True):
+        filters.sub_(filters.mean(dim=1, keepdim=True) - means)
 
 
 def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> None:
@@ -56,7 +66,7 @@ def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarra
     network.load_state_dict(weights)
 
 
-def lend_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> bool:
+def carry_fitting_layers(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> bool:
     """As :func:`carry_weights`, but only up to the first layer that does not fit. Says whether any did."""
     if not (is_standard(source) and is_standard(network)) or source.activation_fn is not network.activation_fn:
         return False

@@ -6,14 +6,14 @@ from statistics import fmean, median
 
 import numpy as np
 
-from sb3_pool_explore.pool.scoreboard import LAP, Player, Scoreboard
+from sb3_pool_explore.pool.scoreboard import SEGMENT_STEPS, Player, Scoreboard
 from sb3_pool_explore.pool.standings import Standings
 from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.pool.thesis import ucb1
 
 _LEAST_TRIAL_SHARE = 0.03
 _OPENING, _OPENING_SHARE = 5000, 0.7  # however soon epsilon falls, trials may have this share of the first steps
-_PATIENCE = 2 * LAP  # a source's steps before it can be dismissed, which double each time
+_PATIENCE = 2 * SEGMENT_STEPS  # a source's steps before it can be dismissed, which double each time
 _TEACHING_RETURNS, _TEACHING_LEAD = 4, 0.5  # imitating a lucky or barely better source holds the learner back
 _FAINTEST_IMITATION = 0.01
 
@@ -26,7 +26,7 @@ class AdaptiveStrategy(Strategy):
     :param fade: Once the lead is gone, that weight falls as the step count to the power of minus this.
     :param leader_share: The share of episodes for a source that is far ahead.
     :param extra_sources: Arms that need no model.
-    :param lend: Whether a learner that has hardly begun takes over those of a new teacher's layers that fit.
+    :param lend: Whether a learner that has hardly begun gets a warm start from a new teacher's layers that fit.
     """
 
     imitation: float = 1.0
@@ -53,7 +53,7 @@ class AdaptiveStrategy(Strategy):
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
         if source.name == board.teacher or source.steps < _PATIENCE * 2**source.dismissals:
             return False
-        return not (Standings.by_lap(board).might_lead(source) or Standings.by_episode(board).might_lead(source))
+        return not (Standings.by_segment(board).might_lead(source) or Standings.by_episode(board).might_lead(source))
 
     def review(self, board: Scoreboard) -> None:
         notes, standings = board.notes, Standings.by_episode(board)
@@ -67,8 +67,6 @@ class AdaptiveStrategy(Strategy):
         teacher, lead = _best_teacher(board, standings)
         if teacher and lead * self.imitation > board.imitation:
             board.teacher, board.imitation, notes["trust"] = teacher.name, lead * self.imitation, max(lead, trust)
-            if self.lend and not teacher.taught_steps:
-                board.lender = teacher.name
         if board.imitation <= _FAINTEST_IMITATION * self.imitation:
             board.teacher, board.imitation = None, 0.0
         for source, level in standings.levels.items():
@@ -102,9 +100,9 @@ def _next_trial(board: Scoreboard, standings: Standings) -> Player:
     if untried := [source for source in board.sources if not source.turns]:
         return min(untried, key=lambda source: source.teaches)
     # A source that has yet to finish an episode is taken to be level with the learner.
-    mark = (
-        standings.learner_level if math.isfinite(standings.learner_level) else min(standings.levels.values(), default=0)
-    )
+    mark = standings.learner_level
+    if not math.isfinite(mark):
+        mark = min(standings.levels.values(), default=0)
     hopes = {board.learner: mark} | {
         source: ucb1(standings.levels.get(source, mark), source.turns, board.episodes + 2, standings.noise / 2)
         for source in board.sources
@@ -116,9 +114,9 @@ def _best_teacher(board: Scoreboard, standings: Standings) -> tuple[Player | Non
     """The source that has earned imitation, if any, and its lead."""
     able = [source for source in board.sources if source.teaches]
     best, lead = standings.leader(source for source in able if source.episodes >= _TEACHING_RETURNS)
-    # Long episodes on many envs would keep a good source waiting, so until it has enough its laps speak for it.
+    # Long episodes on many envs would keep a good source waiting, so until it has enough its segments speak for it.
     if not best and (unproven := [one for one in able if one.episodes < _TEACHING_RETURNS <= len(one.laps)]):
-        best, lead = Standings.by_lap(board).leader(unproven)
+        best, lead = Standings.by_segment(board).leader(unproven)
     # For a first lesson, more episodes make up for a smaller lead.
     evidence = max(len(best.recent) / _TEACHING_RETURNS, 1) if best and not best.taught_steps else 1
     return (best, lead) if lead * evidence >= _TEACHING_LEAD else (None, 0.0)

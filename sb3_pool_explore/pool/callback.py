@@ -4,32 +4,23 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pool_explore.envs.pong.rewards import BONUS_KEY
-from sb3_pool_explore.pool.collector import Collector
+from sb3_pool_explore.pool.pool import Pool
 
 
 class UCB1Callback(BaseCallback):
     """Runs the pool's bandit. The algorithms attach one ahead of the user's callbacks; a second does nothing."""
 
-    @property
-    def collector(self) -> Collector | None:
-        return getattr(self.model, "collector", None)
-
     def _on_training_start(self) -> None:
-        collector = self.collector
-        if collector and not collector.players:
-            collector.board.step = self.num_timesteps
-            for env in range(self.training_env.num_envs):
-                collector.begin_episode(env)
+        self._pool: Pool | None = getattr(self.model, "pool", None)
+        if self._pool and self._pool.turns and not self._pool.turns.by_env:
+            self._pool.turns.begin(self.training_env.num_envs)
 
     def _on_step(self) -> bool:
-        collector = self.collector
-        if collector and collector.awaiting_credit:
-            collector.board.step = self.num_timesteps
-            collector.count_step(self._game_rewards(), self.locals["dones"])
-            for env in np.flatnonzero(self.locals["dones"]).tolist():
-                info = self.locals["infos"][env]
-                collector.end_episode(env, game_over="episode" in info or "lives" not in info)
-                collector.begin_episode(env)
+        pool = self._pool
+        if pool and pool.turns and pool.awaiting_credit:
+            pool.board.step, pool.awaiting_credit = self.num_timesteps, False
+            games_over = ["episode" in info or "lives" not in info for info in self.locals["infos"]]
+            pool.turns.credit(self._game_rewards().tolist(), self.locals["dones"].tolist(), games_over)
         return True
 
     def _game_rewards(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 WINDOW = 20  # latest returns kept for each player
-LAP = 128  # steps
+SEGMENT_STEPS = 128  # returns are also kept for stretches of this length, since long episodes tell late
 
 
 @dataclass(eq=False)
@@ -20,7 +20,7 @@ class Player:
     steps: int = 0
     total_return: float = 0.0
     recent: list[float] = field(default_factory=list)
-    laps: list[float] = field(default_factory=list)  # latest returns of whole laps, and of episodes shorter than one
+    laps: list[float] = field(default_factory=list)  # latest returns of whole segments, and of shorter episodes
     taught_steps: int = 0  # steps during which the learner imitated it
     overtaken_at: int | None = None  # the step at which the learner drew level, unless it is surely behind again
 
@@ -36,10 +36,14 @@ class Player:
     def credit(self, episode_return: float) -> None:
         self.episodes += 1
         self.total_return += episode_return
-        self.recent = [*self.recent[1 - WINDOW :], episode_return]
+        self.recent = _with_latest(self.recent, episode_return)
 
-    def credit_lap(self, lap_return: float) -> None:
-        self.laps = [*self.laps[1 - WINDOW :], lap_return]
+    def credit_segment(self, segment_return: float) -> None:
+        self.laps = _with_latest(self.laps, segment_return)
+
+
+def _with_latest(window: list[float], value: float) -> list[float]:
+    return [*window[1 - WINDOW :], value]
 
 
 @dataclass
@@ -52,8 +56,7 @@ class Scoreboard:
     epsilon: float = 1.0  # the learner's scheduled epsilon; 1 before learning_starts
     teacher: str | None = None  # the name of the source to imitate
     imitation: float = 0.0  # the weight of that imitation
-    lender: str | None = None  # the name of a source whose weights the learner is to be offered at the next step
-    borrowed_from: str | None = None  # the lender whose weights it took
+    borrowed_from: str | None = None  # the name of the source that gave the learner a warm start
     notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
 
     @property
@@ -61,17 +64,11 @@ class Scoreboard:
         """Finished episodes, the learner's too."""
         return self.learner.episodes + sum(source.episodes for source in self.sources)
 
-    def seat(self, teaches_by_name: dict[str, bool]) -> None:
-        """Make these the sources. Those that were here before keep their records."""
-        known = {source.name: source for source in self.sources}
-        self.sources = [known.get(name) or Player(name, teaches) for name, teaches in teaches_by_name.items()]
-        if self.teacher not in teaches_by_name:
-            self.teacher, self.imitation = None, 0.0
-
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Scoreboard":
-        players: Any = {"learner": Player(**saved["learner"]), "sources": [Player(**one) for one in saved["sources"]]}
-        return cls(**saved | players)
+        learner, sources = Player(**saved["learner"]), [Player(**one) for one in saved["sources"]]
+        others = {key: value for key, value in saved.items() if key not in ("learner", "sources", "lender")}
+        return cls(learner, sources, **others)

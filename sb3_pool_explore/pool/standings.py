@@ -34,7 +34,7 @@ class Standings:
         return cls(board, lambda player: player.recent)
 
     @classmethod
-    def by_lap(cls, board: Scoreboard) -> "Standings":
+    def by_segment(cls, board: Scoreboard) -> "Standings":
         return cls(board, lambda player: player.laps)
 
     def might_lead(self, source: Player) -> bool:
@@ -44,5 +44,7 @@ class Standings:
     def leader(self, rivals: Iterable[Player]) -> tuple[Player | None, float]:
         """Which of these is most surely ahead of the learner, if any, and its lead: 1 is far ahead."""
         ahead = [source for source in rivals if self._margins.get(source, 0) > 0]
-        leader = max(ahead, key=self._margins.__getitem__, default=None)
-        return leader, min(self._margins[leader] / _FULL_LEAD, 1.0) if leader else 0.0
+        if not ahead:
+            return None, 0.0
+        leader = max(ahead, key=self._margins.__getitem__)
+        return leader, min(self._margins[leader] / _FULL_LEAD, 1.0)

@@ -13,6 +13,8 @@ class Strategy(ABC):
 
     #: Sources that join any pool that is not empty.
     extra_sources: tuple[str, ...] = ()
+    #: Whether a learner that has hardly begun gets a warm start from a new teacher's weights.
+    lend: bool = False
 
     @abstractmethod
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
@@ -22,10 +24,10 @@ class Strategy(ABC):
         """Called after each finished episode is credited. It may set ``board.teacher`` and ``board.imitation``."""
 
     def review_lap(self, board: Scoreboard) -> None:  # noqa: B027
-        """As :meth:`review`, whenever episodes in progress have played another lap of 128 steps."""
+        """As :meth:`review`, whenever episodes in progress have played another segment of 128 steps."""
 
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
-        """Asked after each lap that a source plays. If true, the learner plays out the episode, which no one scores."""
+        """Asked after each segment that a source plays. If true, the learner ends the episode, which no one scores."""
         return False
 
     def epsilons(self, board: Scoreboard, scheduled: float, final: float) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """The pool's record, for people and for the logger."""
 
+import re
 from typing import NamedTuple
 
 from stable_baselines3.common.logger import Logger
@@ -25,12 +26,10 @@ class Help(NamedTuple):
     overtaken_at: int | None
 
     def __str__(self) -> str:
-        end = (
-            "it is still ahead"
-            if self.overtaken_at is None
-            else f"the learner overtook it at step {self.overtaken_at:,}"
-        )
-        return f"{self.name} taught for {self.taught_steps:,} steps; {end}."
+        taught = f"{self.name} taught for {self.taught_steps:,} steps"
+        if self.overtaken_at is None:
+            return f"{taught}; it is still ahead."
+        return f"{taught}; the learner overtook it at step {self.overtaken_at:,}."
 
 
 class PoolSummary(list[SourceSummary]):
@@ -64,5 +63,6 @@ def log_pool(board: Scoreboard, logger: Logger) -> None:
     logger.record("pool/imitation", board.imitation)
     for row in PoolSummary(board):
         if row.episodes:  # SB3's console table cuts long keys short, and fails when two then clash
-            logger.record(f"pool/share/{row.name}", row.share, exclude=("stdout", "log"))
-            logger.record(f"pool/mean_return/{row.name}", row.mean_return, exclude=("stdout", "log"))
+            name = re.sub(r'[,"%\r\n]', lambda match: f"%{ord(match[0]):02X}", row.name)  # its CSV does not quote keys
+            logger.record(f"pool/share/{name}", row.share, exclude=("stdout", "log"))
+            logger.record(f"pool/mean_return/{name}", row.mean_return, exclude=("stdout", "log"))

@@ -1,32 +1,40 @@
 """The things that choose a source's actions: a network, the user's code or chance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import obs_as_tensor
 
+from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.networks import graphs
-from sb3_pool_explore.networks.forward import action_values, bind, is_standard
-from sb3_pool_explore.observations import take
+from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
 from sb3_pool_explore.sources.view import Memory
+
+# Parts of a policy that choosing an action never uses.
+IDLE_PARTS = ("q_net_target", "quantile_net_target", "value_net", "mlp_extractor.value_net", "features_extractor")
 
 
 class Actor:
     """Gives one action for each row of a batch."""
 
     teaches = True  # whether its actions depend on what it sees, so that they can be imitated
-    value_network: Any = None  # its Q-network, if it has one
+    value_network: ValueNetwork | None = None
 
-    def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
+    def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         raise NotImplementedError
 
-    def prepare(self, n_targets: int, device: th.device, dtype: th.dtype, seed: int | None) -> None:
-        """Get ready to play an env with ``n_targets`` actions."""
+    def prepare(self, actions: spaces.Space, device: th.device, dtype: th.dtype) -> None:
+        """Get ready to play an env. This is called on a shallow copy, and must change nothing that it shares."""
+
+    def content(self) -> Iterator[object]:
+        """Arrays and plain values that change if it comes to play differently, as far as can be seen."""
+        raise NotImplementedError
 
 
 class PolicyActor(Actor):
@@ -35,29 +43,34 @@ class PolicyActor(Actor):
     def __init__(self, policy: BasePolicy) -> None:
         if not all(tensor.isfinite().all() for tensor in policy.parameters()):
             raise InputError("its weights hold NaN or infinity, so its training diverged. Use an earlier checkpoint.")
-        self.policy = policy.requires_grad_(False)
+        self._own(policy.requires_grad_(False), th.float32)
+
+    def _own(self, policy: BasePolicy, dtype: th.dtype) -> None:
+        self.policy, self._dtype, self._device = policy, dtype, policy.device
         self.value_network = getattr(policy, "q_net", None) or getattr(policy, "quantile_net", None)
-        self._dtype = th.float32
-        self._greedy: Callable[..., th.Tensor] | None = None
+        self._forward: Forward | None = None
 
-    def prepare(self, n_targets: int, device: th.device, dtype: th.dtype, seed: int | None) -> None:
-        self.policy.to(device)
-        self._dtype, self._greedy = dtype, None
+    def prepare(self, actions: spaces.Space, device: th.device, dtype: th.dtype) -> None:
+        self._own(self.policy if device == self._device else deepcopy(self.policy).to(device), dtype)
 
-    def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
+    def content(self) -> Iterator[object]:
+        for name, tensor in self.policy.state_dict().items():
+            if not name.startswith(IDLE_PARTS):
+                yield tensor.cpu().float().numpy()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_forward": None}
+
+    def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             return self._recur(observations, memories, deterministic)
-        if self._greedy is None and self.value_network is not None and is_standard(self.value_network):
-            forward = bind(self.value_network, self._dtype)
-            self._device = self.policy.device
-            self._greedy = graphs.graphed_if(
-                graphs.uses_graphs(self._device), lambda batch: action_values(forward(batch)).argmax(dim=1)
-            )
-        if self._greedy is None:
+        if self._forward is None and self.value_network is not None and is_standard(self.value_network):
+            self._forward = bind(self.value_network, self._dtype)
+        if self._forward is None:
             return self.policy.predict(observations, deterministic=deterministic)[0]
-        return self._greedy(obs_as_tensor(observations, self._device)).cpu().numpy()
+        return action_values(self._forward(obs_as_tensor(observations, self._device))).cpu().numpy().argmax(axis=1)
 
-    def _recur(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
+    def _recur(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         blank = np.zeros((2, *self.policy.lstm_hidden_state_shape), np.float32)  # type: ignore[misc]
         before = np.concatenate([memory.get("lstm", blank) for memory in memories], axis=2)
         actions, after = self.policy.predict(observations, tuple(before), deterministic=deterministic)
@@ -67,13 +80,19 @@ class PolicyActor(Actor):
 
 
 class FunctionActor(Actor):
-    """A function from one observation to one action."""
+    """A function from one observation to one action. It gets a copy, since the original goes into replay."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
 
-    def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
-        return np.ravel([self._function(take(observations, row)) for row in range(len(memories))])
+    def content(self) -> Iterator[object]:
+        if code := getattr(self._function, "__code__", None):
+            cells = [cell.cell_contents for cell in self._function.__closure__ or ()]
+            values = (*code.co_consts, *(self._function.__defaults__ or ()), *cells)
+            yield code.co_code, code.co_names, [value for value in values if isinstance(value, int | float | str)]
+
+    def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
+        return np.ravel([self._function(deepcopy(take(observations, row))) for row in range(len(memories))])
 
 
 class PredictorActor(Actor):
@@ -82,7 +101,10 @@ class PredictorActor(Actor):
     def __init__(self, predictor: Any) -> None:
         self._predictor = predictor
 
-    def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
+    def content(self) -> Iterator[object]:
+        yield type(self._predictor).__qualname__
+
+    def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         actions = []
         for row, memory in enumerate(memories):
             action, memory["state"] = self._predictor.predict(
@@ -96,21 +118,25 @@ class PredictorActor(Actor):
 
 
 class RandomActor(Actor):
-    """A uniformly random action, held for ``hold`` steps."""
+    """An action from the space's own ``sample``, held for ``hold`` steps."""
 
     teaches = False
 
     def __init__(self, hold: int) -> None:
         self._hold = hold
-        self._n_actions = 0
+        self._actions: spaces.Space | None = None
 
-    def prepare(self, n_targets: int, device: th.device, dtype: th.dtype, seed: int | None) -> None:
-        self._n_actions, self._generator = n_targets, np.random.default_rng(seed)
+    def prepare(self, actions: spaces.Space, device: th.device, dtype: th.dtype) -> None:
+        self._actions = actions
 
-    def __call__(self, observations: Any, memories: list[Memory], deterministic: bool) -> np.ndarray:
-        if not self._n_actions:
+    def content(self) -> Iterator[object]:
+        yield self._hold
+
+    def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
+        if self._actions is None:
             raise InputError("Random actions need the env's action space. Pass env=... to load_source.")
         for memory in memories:
-            if not memory.get("plan"):
-                memory["plan"] = [self._generator.integers(self._n_actions)] * self._hold
-        return np.array([memory["plan"].pop() for memory in memories])
+            if not memory.get("steps left"):
+                memory["action"], memory["steps left"] = self._actions.sample(), self._hold
+            memory["steps left"] -= 1
+        return np.array([memory["action"] for memory in memories])

@@ -3,6 +3,8 @@
 import io
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,11 @@ from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.sources.actors import IDLE_PARTS
 from sb3_pool_explore.sources.reprs import read_policy_kwargs, read_space, space_kind
 
 MAX_UNPACKED_BYTES = 2**30
@@ -27,25 +32,37 @@ _POLICY_BY_LAYER: dict[str, Any] = {
     "lstm_actor": RecurrentActorCriticPolicy,
     "action_net": ActorCriticPolicy,
 }
-# Parts of a policy that choosing an action never uses.
-_IDLE = ("q_net_target", "quantile_net_target", "value_net", "mlp_extractor.value_net", "features_extractor")
+_ALIASES = 4  # a network's weights may be there again as a target network, a critic or a shared extractor
+_LAYER_COST = 1000  # each parameter counts as this many values more, which bounds the number of layers
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], Weights]:
     """A model file's JSON and its policy's weights."""
+    with _opened(path) as archive:
+        data, weights = json.loads(_member(archive, "data")), _tensors(_member(archive, "policy.pth"))
+        _check_size(
+            sum(tensor.numel() for tensor in weights.values()), _ALIASES * archive.getinfo("policy.pth").file_size
+        )
+        return dict(data), {name.replace("_orig_mod.", ""): tensor.detach() for name, tensor in weights.items()}
+
+
+def read_optimizer(path: Path) -> dict[str, Any] | None:
+    """The state of a model file's optimiser, if it has that."""
+    with _opened(path) as archive:
+        name = "policy.optimizer.pth"
+        return _tensors(_member(archive, name)) if name in archive.namelist() else None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_size(archive)
+            _check_size(sum(member.file_size for member in archive.infolist()), MAX_UNPACKED_BYTES)
             if not {"data", "policy.pth"} <= set(archive.namelist()):
                 raise InputError(
                     "it is not an SB3 model: it lacks `data` or `policy.pth`. Give a file from model.save()."
                 )
-            data, tensors = json.loads(archive.read("data")), io.BytesIO(archive.read("policy.pth"))
-        if zipfile.is_zipfile(tensors):
-            _check_size(zipfile.ZipFile(tensors))
-        tensors.seek(0)
-        weights = th.load(tensors, map_location="cpu", weights_only=True)
-        return data, {name.replace("_orig_mod.", ""): tensor.detach() for name, tensor in weights.items()}
+            yield archive
     except (InputError, PermissionError):
         raise
     except Exception as error:  # each of zipfile, zlib, json and torch has its own ways to fail
@@ -53,13 +70,46 @@ def read_archive(path: Path) -> tuple[dict[str, Any], Weights]:
         raise InputError(f"it is cut short, damaged or not a model ({cause}). Copy or save it again.") from error
 
 
-def _check_size(archive: zipfile.ZipFile) -> None:
-    size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_UNPACKED_BYTES:
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than its stated size, which may be false. For other compressions zipfile cannot hold to that."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError("it is compressed in a way that SB3 never uses. Give the file as model.save() wrote it.")
+    with archive.open(member) as file:
+        return file.read(member.file_size)
+
+
+def _tensors(content: bytes) -> dict[str, Any]:
+    if zipfile.is_zipfile(io.BytesIO(content)):  # torch never compresses its own archive
+        _check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()), len(content))
+    return th.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
         raise InputError(
-            f"it unpacks to {size / 2**30:.1f} GiB, past the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB. "
+            f"it unpacks to {size / 2**20:,.0f} MiB, past the limit of {limit / 2**20:,.1f} MiB. "
             "If you trust it, load it yourself and pass the live model."
         )
+
+
+@contextmanager
+def _no_larger_than(weights: Weights) -> Iterator[None]:
+    """Stop building a network that its file could not fill. A layer's memory is untouched when it is registered."""
+    allowance = _ALIASES * sum(tensor.numel() + _LAYER_COST for tensor in weights.values()) + 10**6
+
+    def charge(_module: nn.Module, _name: str, parameter: nn.Parameter) -> None:
+        nonlocal allowance
+        allowance -= _LAYER_COST + (0 if nn.parameter.is_lazy(parameter) else parameter.numel())
+        if allowance < 0:
+            raise RuntimeError("its policy_kwargs ask for more weights than it holds")
+
+    with register_module_parameter_registration_hook(charge):
+        yield
+
+
+def _no_optimizer(*_: object, **__: object) -> None:
+    pass
 
 
 def build_policy(data: dict[str, Any], weights: Weights, stated_kwargs: dict[str, Any]) -> BasePolicy:
@@ -73,11 +123,11 @@ def build_policy(data: dict[str, Any], weights: Weights, stated_kwargs: dict[str
         if issubclass(policy_class, ActorCriticPolicy):
             weights, widths = _modern_actor(weights)
             kwargs |= {"net_arch": {"pi": widths, "vf": []}, "ortho_init": False}
-        with th.random.fork_rng(devices=[]):
-            policy = policy_class(observations, actions, float, optimizer_class=lambda *_, **__: None, **kwargs)
-        used = {name: tensor for name, tensor in weights.items() if not name.startswith(_IDLE)}
+        with th.random.fork_rng(devices=[]), _no_larger_than(weights):
+            policy = policy_class(observations, actions, float, optimizer_class=_no_optimizer, **kwargs)
+        used = {name: tensor for name, tensor in weights.items() if not name.startswith(IDLE_PARTS)}
         missing, unexpected = policy.load_state_dict(used, strict=False)
-        stray = [name for name in (*missing, *unexpected) if not name.startswith(_IDLE)]
+        stray = [name for name in (*missing, *unexpected) if not name.startswith(IDLE_PARTS)]
         if stray:
             raise RuntimeError(f"layers do not match: {', '.join(stray[:3])}")
     except InputError:

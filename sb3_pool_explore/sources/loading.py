@@ -13,7 +13,10 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.inspection import atari_rom
 from sb3_pool_explore.envs.joystick import FULL_JOYSTICK, joystick
-from sb3_pool_explore.errors import InputError, unknown
+from sb3_pool_explore.errors import InputError, MissingFileError, unknown
+from sb3_pool_explore.networks.forward import ValueNetwork
+from sb3_pool_explore.networks.weights import carry_weights
+from sb3_pool_explore.settings import as_list
 from sb3_pool_explore.sources.finding import HUB_PREFIX, expand
 from sb3_pool_explore.sources.meanings import stated_table
 from sb3_pool_explore.sources.opening import BUILT_IN, Options, open_source
@@ -68,11 +71,41 @@ def load_pool(source_models: Any, env: VecEnv, extras: Iterable[str] = ()) -> li
     return sources
 
 
-def missing_sources(recipes: list[dict[str, Any]]) -> list[str]:
-    """Which of a saved model's sources cannot be loaded again."""
+def fine_tune(networks: Iterable[ValueNetwork], init_from: object, env: VecEnv | None) -> None:
+    """Give the networks a source's weights."""
+    arguments: Options = init_from if isinstance(init_from, dict) else {"source": init_from}
+    source = load_source(env=env, **arguments)
+    with blamed_on(source.name):
+        if source.actor.value_network is None or env is None:
+            raise InputError("init_from needs an env, and a DQN or QRDQN model. Use others as source_models.")
+        for network in networks:
+            carry_weights(source.actor.value_network, network, source.donors(env))
+
+
+def recipes_for(source_models: Any) -> list[Options]:
+    """What a saved model keeps of sources that have not been loaded, as it keeps ``Source.recipe`` of the others."""
+    recipes = []
+    for thing, options in map(_split_options, as_list(source_models)):
+        if isinstance(thing, Source):
+            recipes.append((thing.recipe and thing.recipe | options) | {"name": options.get("name", thing.name)})
+        elif isinstance(thing, str) and thing == "starter":  # its members depend on the game
+            recipes.append({"source": thing, **options})
+        elif isinstance(thing, str | os.PathLike):
+            recipes += [{"source": address, **options} for address, _ in pool_entries(thing, None)]
+        else:
+            recipes.append({"name": getattr(thing, "__name__", type(thing).__name__)})
+    return recipes
+
+
+def check_present(recipes: list[Options]) -> None:
+    """Refuse a saved model's sources if any cannot be loaded again."""
     in_memory = [f"{recipe['name']} (it was not a file)" for recipe in recipes if "source" not in recipe]
     paths = [recipe["source"] for recipe in recipes if os.path.isabs(recipe.get("source", ""))]
-    return in_memory + [path for path in paths if not os.path.exists(path)]
+    if missing := in_memory + [path for path in paths if not os.path.exists(path)]:
+        raise MissingFileError(
+            f"Training needs the model's sources, and these are missing: {', '.join(missing)}. Name the whole pool "
+            "again with load(path, env, source_models=[...]) or --sources. An empty one goes on alone."
+        )
 
 
 def pool_entries(source_models: Any, env: VecEnv | None) -> list[tuple[Any, Options]]:
@@ -87,17 +120,6 @@ def pool_entries(source_models: Any, env: VecEnv | None) -> list[tuple[Any, Opti
             identity = os.path.realpath(one) if isinstance(one, str) else id(one)
             entries.setdefault((identity, repr(sorted(options.items()))), (one, options))
     return list(entries.values())
-
-
-def as_list(source_models: Any) -> list[Any]:
-    """``source_models`` may be nothing, one source or many."""
-    if (
-        isinstance(source_models, Iterable)
-        and not isinstance(source_models, str | Mapping)
-        and not callable(source_models)
-    ):
-        return sorted(source_models, key=str) if isinstance(source_models, set) else list(source_models)
-    return [] if source_models is None else [source_models]
 
 
 def _split_options(item: Any) -> tuple[Any, Options]:

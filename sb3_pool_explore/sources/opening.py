@@ -15,14 +15,15 @@ from stable_baselines3.dqn.policies import CnnPolicy, MlpPolicy, MultiInputPolic
 
 from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_space, stack_depth
 from sb3_pool_explore.envs.joystick import joystick
+from sb3_pool_explore.envs.normalization import Scales, scales_from_json, scales_of
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.sources.actors import FunctionActor, PolicyActor, PredictorActor, RandomActor
 from sb3_pool_explore.sources.archive import build_policy, check_discrete, read_archive
 from sb3_pool_explore.sources.finding import model_file
 from sb3_pool_explore.sources.meanings import infer_meanings
+from sb3_pool_explore.sources.pickles import read_scales
 from sb3_pool_explore.sources.side_files import SideFiles
 from sb3_pool_explore.sources.source import Source
-from sb3_pool_explore.sources.statistics import Scales, read_scales, scales_of
 from sb3_pool_explore.sources.view import View
 
 BUILT_IN = re.compile(r"uniform|(?P<kind>held|untrained)(?::(?P<number>\d+))?")
@@ -39,7 +40,7 @@ def open_source(thing: Any, options: Options, env: VecEnv | None) -> Source:
     if isinstance(thing, BaseAlgorithm):
         return _from_model(thing, options)
     if isinstance(thing, BasePolicy):
-        return _from_policy(type(thing).__name__, deepcopy(thing), options)
+        return _from_policy(type(thing).__name__, deepcopy(thing), options, _scales(options, thing, {}, SideFiles()))
     if hasattr(thing, "predict") and not isinstance(thing, type):
         return Source(type(thing).__name__, PredictorActor(thing))
     if callable(thing) and not isinstance(thing, type):
@@ -54,20 +55,8 @@ def _from_file(address: str, options: Options) -> Source:
     if "features_extractor_class" in options:
         stated["features_extractor_class"] = options["features_extractor_class"]
     policy, beside = build_policy(data, weights, stated), SideFiles.beside(path)
-    # An on-policy algorithm keeps its last original observation only under VecNormalize.
-    kept_original = isinstance(policy, ActorCriticPolicy) and data.get("_last_original_obs")
-    normalized = data.get("normalizes_observations") or beside.config.get("normalize")
-    normalized = normalized or (kept_original and not is_image_space(policy.observation_space))
-    if normalized and beside.statistics is None and "vec_normalize" not in options:
-        raise InputError(
-            "it was trained under VecNormalize, but its statistics are not beside it. State their file, as in "
-            "source_models=[{'source': PATH, 'vec_normalize': 'stats.pkl'}], or False if only rewards were scaled."
-        )
-    found = {
-        "frame_stack": data.get("frame_stack") or beside.config.get("frame_stack"),
-        "vec_normalize": beside.statistics,
-    }
-    source = _from_policy(path.stem, policy, found | options)
+    depth = data.get("frame_stack") or beside.config.get("frame_stack")
+    source = _from_policy(path.stem, policy, {"frame_stack": depth} | options, _scales(options, policy, data, beside))
     assert source.n_actions is not None
     if recorded := data.get("action_meanings") or beside.remapped_actions:
         source.meanings = joystick(recorded)
@@ -77,7 +66,9 @@ def _from_file(address: str, options: Options) -> Source:
 
 
 def _from_model(model: BaseAlgorithm, options: Options) -> Source:
-    env, found = model.get_env(), {"vec_normalize": model.get_vec_normalize_env()}
+    env = model.get_env()
+    if normalizer := model.get_vec_normalize_env():
+        options = {"vec_normalize": normalizer} | options
     depth = stack_depth(env) if env else getattr(model, "frame_stack", None)
     # The memo leaves out the optimiser, and the last action distribution, which may hold a graph of gradients.
     idle = [
@@ -85,23 +76,51 @@ def _from_model(model: BaseAlgorithm, options: Options) -> Source:
         getattr(getattr(model.policy, "action_dist", None), "distribution", None),
     ]
     policy = deepcopy(model.policy, {id(part): None for part in idle})
-    source = _from_policy(type(model).__name__, policy, found | {"frame_stack": depth} | options)
+    scales = _scales(options, policy, vars(model), SideFiles())
+    source = _from_policy(type(model).__name__, policy, {"frame_stack": depth} | options, scales)
     source.meanings = (action_meanings(env) if env else getattr(model, "action_meanings", None)) or source.meanings
     return source
 
 
-def _from_policy(name: str, policy: BasePolicy, options: Options) -> Source:
+def _from_policy(name: str, policy: BasePolicy, options: Options, scales: Scales) -> Source:
     check_discrete(type(policy.action_space).__name__)
     policy.set_training_mode(False)
-    view = View(policy.observation_space, options.get("frame_stack"), _scales(options.get("vec_normalize")))
+    view = View(policy.observation_space, options.get("frame_stack"), scales)
     n_actions = int(policy.action_space.n)  # type: ignore[attr-defined]
     return Source(name, PolicyActor(policy), view, n_actions, infer_meanings(n_actions, None, None))
 
 
-def _scales(statistics: Any) -> Scales:
-    if isinstance(statistics, VecNormalize):
-        return scales_of(statistics)
-    return read_scales(Path(statistics).expanduser()) if statistics else {}
+def _scales(options: Options, policy: BasePolicy, data: dict[str, Any], beside: SideFiles) -> Scales:
+    """The statistics that the user states, else the model's own, else those beside it unless it had no use for any.
+
+    :param data: The model's attributes, live or from its file.
+    """
+    if isinstance(stated := options.get("vec_normalize"), VecNormalize):
+        return scales_of(stated)
+    if stated is not None:
+        return read_scales(Path(stated).expanduser()) if stated else {}
+    if data.get("observation_scales"):
+        return scales_from_json(data["observation_scales"])
+    normalized = data.get("normalizes_observations")
+    if normalized is None:
+        normalized = beside.config.get("normalize") or _shows_normalizer(policy, data)
+    if beside.statistics and normalized is not False:
+        return read_scales(beside.statistics)
+    if normalized:
+        raise InputError(
+            "it was trained under VecNormalize, but its statistics are not with it. State their file, as in "
+            "source_models=[{'source': PATH, 'vec_normalize': 'stats.pkl'}], or False if only rewards were scaled."
+        )
+    return {}
+
+
+def _shows_normalizer(policy: BasePolicy, data: dict[str, Any]) -> bool | None:
+    """An on-policy algorithm keeps its last original observation under VecNormalize alone. None if we cannot tell."""
+    if not (isinstance(policy, ActorCriticPolicy) and data.get("num_timesteps") and "_last_original_obs" in data):
+        return None
+    if data["_last_original_obs"] is None:
+        return False
+    return None if is_image_space(policy.observation_space) else True
 
 
 def _built_in(match: re.Match[str], env: VecEnv | None) -> Source:
@@ -114,5 +133,5 @@ def _built_in(match: re.Match[str], env: VecEnv | None) -> Source:
     kind = MultiInputPolicy if isinstance(space, spaces.Dict) else CnnPolicy if is_image_space(space) else MlpPolicy
     with th.random.fork_rng(devices=[]):
         th.default_generator.manual_seed(int(match["number"] or 0))
-        policy = kind(deepcopy(space), env.action_space, lambda _: 0.0)  # type: ignore[arg-type]
+        policy = kind(deepcopy(space), env.action_space, float)  # type: ignore[arg-type]
     return Source(match[0], PolicyActor(policy), View(space, None, {}))

@@ -1,6 +1,7 @@
 """Spaces and policy arguments, from the readable text that SB3 saves beside each pickle."""
 
 import ast
+import math
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from sb3_pool_explore.envs.observations import MAX_VALUES
 from sb3_pool_explore.errors import InputError
 
 _CLASS = re.compile(r"<class '([^']+)'>")
@@ -28,12 +30,22 @@ def read_space(saved: dict[str, Any]) -> spaces.Space:
     kind = space_kind(saved)
     if kind == "Dict":
         _, *parts = _DICT_ENTRY.split(saved["spaces"])
-        entries = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+        entries = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
+        _check_size([_BOX_BODY.findall(body)[0][1] for _, kind, body in entries if kind == "Box"])
         return spaces.Dict([(key, _space_from_text(kind, body)) for key, kind, body in entries])
     if kind == "Box":
         shape = saved["_shape"] if "_shape" in saved else saved["shape"]
+        _check_size([shape])
         return _box(_integers(shape), saved["dtype"], f"{saved['low']} {saved['high']}")
     return _space_from_text(kind, str(saved["nvec" if kind == "MultiDiscrete" else "n"]))
+
+
+def _check_size(shapes: list[object]) -> None:
+    if (size := sum(math.prod(_integers(shape)) for shape in shapes)) > MAX_VALUES:
+        raise InputError(
+            f"its observations have {size:,} values, past the limit of {MAX_VALUES:,}. "
+            "If you trust it, load it yourself and pass the live model."
+        )
 
 
 def _space_from_text(kind: str, body: str) -> spaces.Space:
@@ -44,9 +56,9 @@ def _space_from_text(kind: str, body: str) -> spaces.Space:
     sizes = _integers(body.partition("start")[0])
     if kind == "MultiDiscrete":
         return spaces.MultiDiscrete(sizes)
-    return (
-        spaces.Discrete(sizes[0]) if kind == "Discrete" else spaces.MultiBinary(sizes[0] if len(sizes) == 1 else sizes)
-    )
+    if kind == "Discrete":
+        return spaces.Discrete(sizes[0])
+    return spaces.MultiBinary(sizes[0] if len(sizes) == 1 else sizes)
 
 
 def _box(shape: list[int], dtype: str, bounds: str) -> spaces.Box:

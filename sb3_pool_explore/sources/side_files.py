@@ -8,11 +8,12 @@ from typing import Any
 import yaml
 
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.settings import BoundedLoader, as_list
 
 _SETTINGS = ("config.yml", "args.yml")
 
 
-class _ZooLoader(yaml.SafeLoader):
+class _ZooLoader(BoundedLoader):
     """Reads the zoo's ``OrderedDict`` and tuples, and makes None of any other Python object."""
 
 
@@ -71,10 +72,7 @@ class SideFiles:
     @property
     def remapped_actions(self) -> Any:
         """The ``actions`` of the outermost ``ActionRemap`` among the run's wrappers."""
-        wrappers = self.config.get("env_wrapper")
-        entries = [
-            entry for entry in (wrappers if isinstance(wrappers, list) else [wrappers]) if isinstance(entry, dict)
-        ]
+        entries = [entry for entry in as_list(self.config.get("env_wrapper")) if isinstance(entry, dict)]
         remaps = [kwargs for entry in entries for name, kwargs in entry.items() if str(name).endswith(".ActionRemap")]
         return remaps[-1]["actions"] if remaps else None
 

@@ -1,5 +1,6 @@
 """A frozen policy that can play another env than its own."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_space, stack_depth
 from sb3_pool_explore.envs.joystick import nearest_actions
+from sb3_pool_explore.envs.observations import Observations, arrays, each
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.observations import arrays, each
 from sb3_pool_explore.sources.actors import Actor, PolicyActor
 from sb3_pool_explore.sources.meanings import action_table
 from sb3_pool_explore.sources.view import Memory, View
@@ -22,12 +24,12 @@ _CPU = th.device("cpu")
 
 
 @contextmanager
-def blamed_on(source: object) -> Iterator[None]:
+def blamed_on(source: object, role: str = "Source") -> Iterator[None]:
     """Put the source's name in front of errors about it."""
     try:
         yield
     except InputError as error:
-        raise type(error)(f"Source {source}: {error}") from error.__cause__
+        raise type(error)(f"{role} {source}: {error}") from error.__cause__
 
 
 @dataclass(repr=False)
@@ -55,9 +57,12 @@ class Source:
         return f"Source({self.name!r})"
 
     def fitted(
-        self, env: VecEnv, device: th.device = _CPU, dtype: th.dtype = th.float32, seed: int | None = None
+        self, env: VecEnv, device: th.device = _CPU, dtype: th.dtype = th.float32, actions: spaces.Space | None = None
     ) -> "Source":
-        """A copy that gives ``env``'s actions, or an error if it cannot play there."""
+        """A copy that gives ``env``'s actions, or an error if it cannot play there.
+
+        :param actions: The space that random actions are drawn from, if not the env's.
+        """
         fitted, n_targets = copy(self), int(env.action_space.n)  # type: ignore[attr-defined]
         fitted.actor = copy(self.actor)
         space = raw_observation_space(env)
@@ -72,10 +77,18 @@ class Source:
                 fitted.table = np.arange(n_targets)
             if fitted.table.min() < 0 or fitted.table.max() >= n_targets:
                 raise InputError(f"its action_map must hold the env's actions, 0 to {n_targets - 1}.")
-        fitted.actor.prepare(n_targets, device, dtype, seed)
+        fitted.actor.prepare(actions or env.action_space, device, dtype)
         if fitted.actor.teaches and not isinstance(fitted.actor, PolicyActor):  # the user's code: try it now
             fitted.act(each(lambda value: np.asarray(value)[None], deepcopy(space).sample()), [{}])
         return fitted
+
+    def digest(self) -> str:
+        """Identifies it by what it is, whatever its name or place."""
+        scales = [part for scale in self.view.scales.values() for part in scale] if self.view else []
+        digest = hashlib.sha256()
+        for part in (*self.actor.content(), *scales, self.meanings, self.action_map):
+            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        return digest.hexdigest()[:16]
 
     def donors(self, env: VecEnv) -> np.ndarray:
         """For each of the env's actions, which of this fitted source's own is most like it."""
@@ -84,7 +97,7 @@ class Source:
             return nearest_actions(targets, self.meanings)
         return (np.arange(env.action_space.n)[:, None] == self.table).argmax(axis=1)  # type: ignore[attr-defined]
 
-    def act(self, observations: Any, memories: list[Memory], deterministic: bool = True) -> np.ndarray:
+    def act(self, observations: Observations, memories: list[Memory], deterministic: bool = True) -> np.ndarray:
         """Actions for a batch of raw observations, with one memory for each."""
         actions = self.actor(self.view(observations, memories) if self.view else observations, memories, deterministic)
         if self.table is None:

@@ -6,8 +6,9 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_pool_explore.envs.normalization import Scales
+from sb3_pool_explore.envs.observations import Observations
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.sources.statistics import Scales
 
 # What a source remembers about one env's present episode. It is emptied when the next begins.
 Memory = dict[Any, Any]
@@ -21,7 +22,7 @@ class View:
     """
 
     def __init__(self, space: spaces.Space, depth: int | None, scales: Scales) -> None:
-        self.space, self._depth, self.scales = space, depth, scales
+        self.space, self.depth, self.scales = space, depth, scales
         self._parts = _parts(space)
         for key, scale in scales.items():
             part = self._parts.get(key)
@@ -41,17 +42,17 @@ class View:
                 "Preprocess the env as the source's was, or state the source's frame_stack if only that differs."
             )
 
-    def is_batch(self, observations: Any) -> bool:
+    def is_batch(self, observations: Observations) -> bool:
         key, part = next(iter(self._parts.items()))
         return np.ndim(observations if key is None else observations[key]) > len(part.shape or ())
 
-    def __call__(self, observations: Any, memories: list[Memory]) -> Any:
+    def __call__(self, observations: Observations, memories: list[Memory]) -> Observations:
         if None in self._parts:
             return self._array(None, observations, memories)
         return {key: self._array(key, observations[key], memories) for key in self._parts}
 
     def _frame_shape(self, part: spaces.Space) -> tuple[int, ...]:
-        depth = self._depth
+        depth = self.depth
         if depth is None and is_image_space(part):
             channels = part.shape[0]  # type: ignore[index]
             depth = channels if channels % 3 else channels // 3

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_pool_explore.algorithms.building import default_settings
 from sb3_pool_explore.envs.games import env_spec
+from sb3_pool_explore.runs.evaluation import Evaluator
+from sb3_pool_explore.runs.spec import resolved
 from sb3_pool_explore.sources import load_pool
 from sb3_pool_explore.study.analysis import Row
 from sb3_pool_explore.study.pictures import heat_map
-from sb3_pool_explore.study.scoring import Judge
 from sb3_pool_explore.study.statistics import mean_interval
 from sb3_pool_explore.study.tables import cell_text, write_csv
 
@@ -20,19 +20,19 @@ def audition(games: list[str], source_models: list[str], episodes: int, seed: in
     """A row per game and source, best first within each game. Scores are of whole games."""
     for game in games:
         env_spec(game)
-    judges = {game: Judge(game, default_settings("pool_dqn", game), seed, episodes) for game in games}
-    pools = {game: load_pool(source_models, judge.env, CONTROLS) for game, judge in judges.items()}
+    evaluators = {game: Evaluator(game, resolved("pool_dqn", game, None), seed, episodes) for game in games}
+    pools = {game: load_pool(source_models, evaluator.env, CONTROLS) for game, evaluator in evaluators.items()}
     for game, pool in pools.items():  # so that a misfit fails before anyone plays
         for source in pool:
-            source.fitted(judges[game].env)
+            source.fitted(evaluators[game].env)
     rows = []
-    for game, judge in judges.items():
-        scores = {source.name: mean_interval(judge(source)) for source in pools[game]}
+    for game, evaluator in evaluators.items():
+        scores = {source.name: mean_interval(evaluator(source)) for source in pools[game]}
         best_control = max(scores[name].high for name in CONTROLS)
         for name, score in sorted(scores.items(), key=lambda item: -item[1].value):
             beats = "" if name in CONTROLS else "yes" if score.low > best_control else "not clearly"
             rows.append({"game": game, "source": name, "score": score, "beats random": beats})
-        judge.env.close()
+        evaluator.env.close()
     return rows
 
 

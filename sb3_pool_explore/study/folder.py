@@ -4,76 +4,81 @@ import json
 import time
 import traceback
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from tqdm import tqdm
 
-from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.files import atomic_write
+from sb3_pool_explore.runs.run import CHECKPOINT, FORMAT_VERSION, RESULT, SETTINGS
 from sb3_pool_explore.study.cluster import run_on_ray
 from sb3_pool_explore.study.executors import Events, run_locally
-from sb3_pool_explore.study.run import FORMAT_VERSION, Files, as_json
-from sb3_pool_explore.study.specification import Run, Study, rehearse
+from sb3_pool_explore.study.specification import Study, StudyRun, rehearse
+from sb3_pool_explore.system.files import atomic_write, locked, write_json
+from sb3_pool_explore.system.signals import StopRequest, deferred_signals
+
+MANIFEST = "study.json"
 
 
-def run_study(study: Study, folder: Path, workers: int | None = None, ray: str | None = None) -> list[Run]:
-    """Do the runs that the folder lacks. Gives those that failed."""
-    pending = [run for run in study.runs if not _is_finished(run, folder)]
+def folder_for(study: Study, out: Path) -> Path:
+    """``out``, unless the study is scaled and that holds one of another size. Then it is a folder inside."""
+    if study.scale == 1 or not (out / MANIFEST).is_file():
+        return out
+    stored_scale = json.loads((out / MANIFEST).read_bytes()).get("scale")
+    if stored_scale == study.scale or (stored_scale is None and any(_is_same(run, out) for run in study.runs)):
+        return out
+    return out / f"scale-{study.scale:g}"
+
+
+def run_study(study: Study, folder: Path, workers: int | None = None, ray: str | None = None) -> list[StudyRun]:
+    """Do the runs that the folder lacks, each from its checkpoint if it has one. Gives those that failed."""
+    pending = [run for run in study.runs if not (_is_same(run, folder) and (folder / run.folder / RESULT).is_file())]
     for run in {(run.task, run.method): run for run in pending}.values():
         rehearse(run)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(folder / ".lock", timeout=0):
-            for run in pending:
-                _set_aside(run, folder)
-            manifest = asdict(study) | {"format": FORMAT_VERSION, "runs": [run.folder for run in study.runs]}
-            _write(folder, {"study.json": as_json(manifest)})
-            print(f"{len(study.runs) - len(pending)} of {len(study.runs)} runs are done already.")
-            if not pending:
-                return []
-            return _collect(run_on_ray(pending, ray) if ray else run_locally(pending, workers), pending, folder)
-    except Timeout as error:
-        raise InputError(f"Another study is running in {folder}. Wait for it, or use another --out.") from error
+    with locked(folder), deferred_signals() as stop:
+        for run in pending:
+            _set_aside(run, folder)
+        manifest = vars(study) | {"format": FORMAT_VERSION, "runs": [run.folder for run in study.runs]}
+        write_json(folder / MANIFEST, manifest)
+        print(f"{len(study.runs) - len(pending)} of {len(study.runs)} runs are done already.")
+        if not pending:
+            return []
+        events = run_on_ray(pending, folder, ray) if ray else run_locally(pending, folder, workers)
+        return _collect(events, pending, folder, stop)
 
 
-def _is_finished(run: Run, folder: Path) -> bool:
-    settings, result = folder / run.folder / "settings.json", folder / run.folder / "result.json"
-    return result.is_file() and json.loads(settings.read_bytes()) == json.loads(as_json(asdict(run)))
+def _is_same(run: StudyRun, folder: Path) -> bool:
+    """Whether the run's folder was made for these settings, as far as it says."""
+    if not (file := folder / run.folder / SETTINGS).is_file():
+        return False
+    stored, wanted = json.loads(file.read_bytes()), json.loads(json.dumps(run.model_dump(), default=str))
+    return stored.items() <= wanted.items()
 
 
-def _set_aside(run: Run, folder: Path) -> None:
-    """Results from other settings are kept, out of the report's sight."""
-    if (folder / run.folder / "result.json").is_file():
+def _set_aside(run: StudyRun, folder: Path) -> None:
+    """Work from other settings is kept, out of the report's sight."""
+    own = folder / run.folder
+    if not _is_same(run, folder) and ((own / RESULT).exists() or (own / CHECKPOINT).exists()):
         aside = folder / ".replaced" / f"{run.folder}-{time.time_ns()}"
         aside.parent.mkdir(parents=True, exist_ok=True)
-        (folder / run.folder).rename(aside)
+        own.rename(aside)
         print(f"The settings of {run.folder} have changed. Its old results are now in {aside}.")
 
 
-def _collect(events: Events, runs: list[Run], folder: Path) -> list[Run]:
+def _collect(events: Events, runs: list[StudyRun], folder: Path, stop: StopRequest) -> list[StudyRun]:
     failed, ended, ended_steps = [], 0, 0
     total = sum(run.settings["n_timesteps"] for run in runs)
     with tqdm(total=total, unit="step", unit_scale=True, smoothing=0, mininterval=1) as bar, closing(events):
         for event in events:
+            stop.obey()
             if isinstance(event, int):
                 bar.update(min(ended_steps + event, total) - bar.n)
                 continue
-            run, outcome = event
+            run, error = event
             ended, ended_steps = ended + 1, ended_steps + run.settings["n_timesteps"]
             bar.set_description(f"{ended}/{len(runs)} runs", refresh=False)
-            if isinstance(outcome, BaseException):
+            (folder / run.folder / "error.txt").unlink(missing_ok=True)
+            if error:
                 failed.append(run)
-                _write(folder / run.folder, {"error.txt": "".join(traceback.format_exception(outcome)).encode()})
-                bar.write(f"{run.folder} failed: {outcome}")
-            else:
-                _write(folder / run.folder, outcome)
-                (folder / run.folder / "error.txt").unlink(missing_ok=True)
+                with atomic_write(folder / run.folder / "error.txt") as file:
+                    file.write("".join(traceback.format_exception(error)).encode())
+                bar.write(f"{run.folder} failed: {error}")
     return failed
-
-
-def _write(folder: Path, files: Files) -> None:
-    for name in sorted(files, key=lambda name: name == "result.json"):  # that one marks the run as finished
-        with atomic_write(folder / name) as file:
-            file.write(files[name])

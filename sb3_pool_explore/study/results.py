@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.monitor import load_results
 
-from sb3_pool_explore.errors import InputError, MissingFileError
+from sb3_pool_explore.envs.games import find_rom
+from sb3_pool_explore.envs.monitors import is_marked
+from sb3_pool_explore.errors import MissingFileError, check_format
+from sb3_pool_explore.runs.run import FORMAT_VERSION
+from sb3_pool_explore.settings import as_list
 from sb3_pool_explore.sources.archive import read_archive
 from sb3_pool_explore.sources.side_files import SideFiles
-from sb3_pool_explore.study.run import FORMAT_VERSION
 
 _MONITOR_POINTS = 20
 
@@ -63,8 +66,7 @@ def read_results(folder: Path) -> Results:
 
 def _read_study(folder: Path) -> Results:
     manifest = json.loads((folder / "study.json").read_bytes())
-    if manifest["format"] > FORMAT_VERSION:
-        raise InputError(f"{folder} has study format {manifest['format']}. Upgrade sb3-pool-explore to read it.")
+    check_format(folder, manifest["format"], FORMAT_VERSION)
     results = Results(manifest["title"], manifest["baseline"], [], manifest["targets"])
     unfinished = [run for run in manifest["runs"] if not (folder / run / "result.json").is_file()]
     for run in manifest["runs"]:
@@ -107,16 +109,27 @@ def _read_logs(folder: Path) -> Results:
 def _had_a_pool(run: Path) -> bool:
     saved = [read_archive(model)[0].get("saved_pool") for model in sorted(run.glob("*.zip"))[:1]]
     return (
-        any(pool and pool.get("sources") for pool in saved)
+        any(map(is_marked, run.glob("*monitor.csv")))
+        or any(pool and pool.get("sources") for pool in saved)
         or "source_models" in SideFiles.beside(run / "best_model.zip").config
     )
 
 
 def _monitor_curve(run: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     episodes = load_results(str(run)).dropna()
-    header = next(run.glob("*monitor.csv")).read_text().partition("\n")[0]
-    frames_per_step = 4 if "NoFrameskip" in header else 1  # Monitor counts frames there
-    steps, seconds = episodes["l"].to_numpy().cumsum() / frames_per_step, episodes["t"].to_numpy()
+    steps, seconds = episodes["l"].to_numpy().cumsum() / _monitor_steps_per_step(run), episodes["t"].to_numpy()
     groups = np.array_split(np.arange(len(episodes)), min(_MONITOR_POINTS, len(episodes)))
     ends = [group[-1] for group in groups]
     return steps[ends], np.array([episodes["r"].to_numpy()[group].mean() for group in groups]), seconds[ends]
+
+
+def _monitor_steps_per_step(run: Path) -> int:
+    """In Atari, Monitor lies inside the wrapper that repeats each action, whatever the game's id."""
+    header = json.loads(next(run.glob("*monitor.csv")).read_bytes().partition(b"\n")[0].removeprefix(b"#"))
+    if "frame_skip" in header or not re.search(r"-v\d$", env_id := str(header.get("env_id"))) or not find_rom(env_id):
+        return header.get("frame_skip", 1)
+    if config := SideFiles.beside(run / "best_model.zip").config:
+        wrappers = [entry if isinstance(entry, dict) else {entry: None} for entry in as_list(config.get("env_wrapper"))]
+        repeating = [kwargs or {} for entry in wrappers for name, kwargs in entry.items() if "AtariWrapper" in name]
+        return repeating[0].get("frame_skip", 4) if repeating else 1
+    return 4

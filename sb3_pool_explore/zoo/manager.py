@@ -13,10 +13,10 @@ import rl_zoo3
 from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_pool_explore.algorithms import ALGORITHMS
-from sb3_pool_explore.algorithms.building import check_keys
 from sb3_pool_explore.envs.building import make_native_env
-from sb3_pool_explore.presets import preset_file
-from sb3_pool_explore.settings import with_numbers, with_objects
+from sb3_pool_explore.runs.presets import preset_file
+from sb3_pool_explore.runs.spec import check_keys
+from sb3_pool_explore.settings import layered, with_numbers, with_objects
 
 _ZOO_KEYS = ("callback", "monitor_kwargs")
 
@@ -33,10 +33,8 @@ def read_hyperparameters(original: Callable, manager: Any) -> Any:
     manager.env_settings = dict(settings)
     if "env_kwargs" in settings:  # else the zoo evaluates on another task than it trains on
         manager.eval_env_kwargs = manager.eval_env_kwargs or settings["env_kwargs"]
-    overridden = manager.custom_hyperparams or {}
-    if manager.optimize_hyperparameters or (
-        "exploration_fraction" in overridden and "exploration_steps" not in overridden
-    ):
+    settings = layered(settings, with_numbers(manager.custom_hyperparams or {}))
+    if manager.optimize_hyperparameters:  # its trials draw an exploration_fraction
         settings.pop("exploration_steps", None)
     if manager.continue_training:
         settings.pop("init_from", None)

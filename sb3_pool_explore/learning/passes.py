@@ -1,0 +1,156 @@
+"""The gradient step and the greedy action, each written once. A CPU calls them and a GPU replays them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import torch as th
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+
+from sb3_pool_explore.envs.observations import Observations, take
+from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_pull, td_targets
+from sb3_pool_explore.learning.optimizers import FusedAdamStep, OptimizerStep
+from sb3_pool_explore.networks.forward import Binding, action_values, is_standard, networks_of
+from sb3_pool_explore.networks.graphs import Graphs, uses_graphs
+from sb3_pool_explore.networks.weights import filters_of, means_kept, trainable_layers
+
+
+@dataclass(frozen=True)
+class UpdateRule:
+    """How a gradient step is taken.
+
+    :param criterion: Compares predicted values with their targets.
+    :param double: Whether the online network chooses the next action, rather than the target network.
+    :param dtype: The precision of a standard convolutional extractor. Other networks run as they are.
+    :param centered: Whether each of the extractor's filters keeps its mean weight.
+    """
+
+    criterion: Criterion
+    double: bool
+    max_grad_norm: float | None
+    dtype: th.dtype
+    centered: bool
+
+
+class ImitationBatch(NamedTuple):
+    """Observations, a teacher's actions on them, and the weight of imitating those."""
+
+    observations: Observations
+    actions: th.Tensor
+    weight: th.Tensor
+
+
+class Passes:
+    """A policy's passes, made ready for its present tensors. It holds no state, so it can be dropped at any time."""
+
+    def __init__(self, policy: BasePolicy, rule: UpdateRule) -> None:
+        # glibc keeps freed blocks up to the largest that it has seen. This spares every update its page faults.
+        th.empty(30 * 2**20, dtype=th.uint8)
+        self._policy, self._rule = policy, rule
+        self._network, target = networks_of(policy)
+        self._standard = is_standard(self._network)
+        self.graphs: Graphs | None = None
+        if FusedAdamStep.suits(policy.optimizer):
+            fused = FusedAdamStep(policy.optimizer, rule.max_grad_norm)
+            self._optimize: OptimizerStep = fused
+            if self._standard and uses_graphs(policy.device):
+                self.graphs = Graphs(policy.device, fused.changed_tensors)
+        else:
+            self._optimize = OptimizerStep(policy.optimizer, rule.max_grad_norm)
+        layers = trainable_layers(self._network.features_extractor) if rule.centered else []
+        self._centered = [filters_of(layer) for layer in layers]
+        self._online = Binding(self._network, rule.dtype, reuse=self.graphs is None)
+        self._target = Binding(target, rule.dtype, reuse=self.graphs is None)
+        self._optimizer_state, self._layout = policy.optimizer.state, self._present_layout()
+
+    def is_outdated(self) -> bool:
+        """Whether a layer has been frozen, thawed or given other memory, or the optimiser has been changed."""
+        return self._policy.optimizer.state is not self._optimizer_state or self._present_layout() != self._layout
+
+    def _present_layout(self) -> list[object]:
+        groups = self._policy.optimizer.param_groups
+        options = [[group.get(key) for key in ("betas", "eps", "weight_decay")] for group in groups]
+        return [options, *((p.requires_grad, p.data_ptr()) for group in groups for p in group["params"])]
+
+    def act(self, observations: Observations) -> th.Tensor:
+        return self._run(self._greedy_actions, observations)
+
+    def update(
+        self,
+        samples: ReplayBufferSamples | DictReplayBufferSamples,
+        steps: int,
+        gamma: float,
+        imitation: ImitationBatch | None,
+    ) -> th.Tensor:
+        """Take ``steps`` gradient steps, each on its share of the samples. Gives the sum of their TD losses."""
+        self._optimize.read_learning_rate()
+        discounts = (1 - samples.dones) * (gamma if samples.discounts is None else samples.discounts)
+        # The shape of `actions` tells the number of steps, so each number gets its own graph.
+        actions = samples.actions.long().view(steps, -1, 1)
+        transitions = actions, samples.observations, samples.rewards.float(), discounts, samples.next_observations
+        return self._run(self._gradient_steps, *transitions, *imitation or ())
+
+    def _run(self, function: Callable[..., th.Tensor], *inputs: Observations) -> th.Tensor:
+        return function(*inputs) if self.graphs is None else self.graphs.run(function, *inputs)
+
+    def _set_training(self, training: bool) -> None:
+        if not self._standard:
+            self._network.set_training_mode(training)
+
+    def _greedy_actions(self, observations: Observations) -> th.Tensor:
+        self._set_training(False)
+        with th.no_grad():
+            return action_values(self._online()(observations)).argmax(dim=1)
+
+    def _gradient_steps(
+        self,
+        actions: th.Tensor,
+        observations: Observations,
+        rewards: th.Tensor,
+        discounts: th.Tensor,
+        next_observations: Observations,
+        *imitation: th.Tensor,
+    ) -> th.Tensor:
+        with th.no_grad():  # the target network stands still, so one pass serves every step
+            next_outputs = self._target()(next_observations)
+        columns = (observations, rewards, discounts, next_observations, next_outputs, *imitation[:2])
+        batches = zip(actions, *(_split(column, len(actions)) for column in columns), strict=True)
+        return reduce(th.add, [self._gradient_step(*batch, *imitation[2:]) for batch in batches])
+
+    def _gradient_step(
+        self,
+        actions: th.Tensor,
+        observations: Observations,
+        rewards: th.Tensor,
+        discounts: th.Tensor,
+        next_observations: Observations,
+        next_outputs: th.Tensor,
+        *imitation: th.Tensor,
+    ) -> th.Tensor:
+        online = self._online()
+        with th.no_grad():
+            self._set_training(False)  # choosing the next action must not move batch statistics
+            chooser = action_values(online(next_observations) if self._rule.double else next_outputs)
+            targets = td_targets(rewards, discounts, next_outputs, chooser)
+        self._set_training(True)
+        predicted = select(online(observations), actions)
+        loss = td_loss = self._rule.criterion(predicted, targets)
+        if imitation:
+            seen, advised, weight = imitation
+            pull = weight * td_pull(predicted.detach(), targets)
+            loss = loss + pull * imitation_loss(action_values(online(seen)), advised)
+        with means_kept(self._centered):
+            self._optimize(loss)
+        self._online.expire()
+        return td_loss.detach()
+
+
+def _split(column: Observations, parts: int) -> list[Observations]:
+    if parts == 1:
+        return [column]
+    if isinstance(column, dict):
+        pieces = {key: tensor.chunk(parts) for key, tensor in column.items()}
+        return [take(pieces, part) for part in range(parts)]
+    return column.chunk(parts)

@@ -1,0 +1,1 @@
+"""One run: its specification, presets, evaluation and checkpoints."""

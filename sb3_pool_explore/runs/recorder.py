@@ -1,0 +1,104 @@
+"""A run's curve: its evaluations, and a trace of its loss, its training games and who played."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import fmean
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_pool_explore.algorithms.pooled import Pooled
+from sb3_pool_explore.runs.evaluation import Evaluator, Interrupted
+from sb3_pool_explore.runs.snapshot import generators_kept
+from sb3_pool_explore.runs.spec import RunSpec
+from sb3_pool_explore.system.state import State
+
+TRACE_POINTS = 50
+
+_SCORING_SHARE = 0.02  # of the time, for games that a run without evaluations plays to have a score
+_STATE = ("evaluations", "trace", "first_step", "_losses", "_scoring_seconds")
+
+
+class Recorder(BaseCallback):
+    """Its clock stops for evaluations. It ends a run whose time is up."""
+
+    model: OffPolicyAlgorithm
+
+    def __init__(self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool]) -> None:
+        super().__init__()
+        self._spec, self._evaluator, self._is_stopping = spec, evaluator, is_stopping
+        self.evaluations: list[State] = []
+        self.trace: list[State] = []
+        self.first_step: int | None = None
+        self._losses: list[float] = []
+        self._scoring_seconds = self._earlier_seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + time.perf_counter() - self._started
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, by steps or by time."""
+        first = self.first_step or 0
+        by_steps = (self.model.num_timesteps - first) / max(self._spec.settings["n_timesteps"] - first, 1)
+        return min(max(by_steps, self.seconds / (self._spec.seconds or math.inf)), 1)
+
+    def _on_training_start(self) -> None:
+        self._started = time.perf_counter()
+        if self.first_step is None:
+            self.first_step = self.num_timesteps
+        self._points_passed = int(self.progress * TRACE_POINTS) if self._spec.evaluations == 0 else len(self.trace)
+
+    def _on_rollout_start(self) -> None:
+        if (loss := self.logger.name_to_value.pop("train/loss", None)) is not None:
+            self._losses.append(float(loss))
+        wanted = self._spec.evaluations
+        if len(self.evaluations) <= min(self.progress * wanted, wanted - 1):
+            with suppress(Interrupted):  # it is still due after a resume
+                self.evaluate()
+
+    def _on_step(self) -> bool:
+        if self._points_passed + 1 <= self.progress * TRACE_POINTS:
+            self._points_passed += 1
+            self._trace()
+        return self.seconds < (self._spec.seconds or math.inf)
+
+    def evaluate(self) -> None:
+        seconds = self.seconds
+        scores = self._play(len(self.evaluations), self._spec.eval_episodes)
+        self.evaluations.append({"step": self.model.num_timesteps, "seconds": seconds, "scores": scores})
+
+    def _play(self, trial: int, games: int) -> list[float]:
+        paused = time.perf_counter()
+        try:
+            with generators_kept(self.model):
+                return self._evaluator(self.model, trial, games, self._is_stopping)
+        finally:
+            self._scoring_seconds += time.perf_counter() - paused
+            self._started += time.perf_counter() - paused
+
+    def _trace(self) -> None:
+        """The score is of the training games that the learner played whole."""
+        assert self.model.ep_info_buffer is not None
+        scores = [game["r"] for game in self.model.ep_info_buffer]
+        if not (scores or self._spec.evaluations) and self._scoring_seconds <= _SCORING_SHARE * self.seconds:
+            with suppress(Interrupted):
+                scores = self._play(1 + len(self.trace), games=1)
+        sources = self.model.pool.board.sources if isinstance(self.model, Pooled) else []
+        point = {"step": self.num_timesteps, "loss": _mean(self._losses), "score": _mean(scores)}
+        self.trace.append(point | {"source_steps": {source.name: source.steps for source in sources}})
+        self._losses.clear()
+        self.model.ep_info_buffer.clear()
+
+    def state_dict(self) -> State:
+        return {name: getattr(self, name) for name in _STATE} | {"seconds": self.seconds}
+
+    def load_state_dict(self, state: State) -> None:
+        vars(self).update({name: state[name] for name in _STATE}, _earlier_seconds=state["seconds"])
+
+
+def _mean(values: list[float]) -> float | None:
+    return fmean(values) if values else None

@@ -1,0 +1,103 @@
+"""All that decides a run, checked once, and the model that it describes."""
+
+import inspect
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import Field, model_validator
+from sb3_contrib import QRDQN
+from stable_baselines3 import DQN
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pool_explore.algorithms import ALGORITHMS
+from sb3_pool_explore.errors import unknown
+from sb3_pool_explore.runs.presets import entry_for, preset_file
+from sb3_pool_explore.settings import ENV_KEYS, RUN_KEYS, Settings, algorithm_arguments, as_list, layered, with_objects
+from sb3_pool_explore.settings.checking import Checked, Count, Whole
+
+MAX_ENVS = 4096
+
+_PEERS = {"dqn": DQN, "qrdqn": QRDQN}
+_SET_BY_THE_RUN = {"env", "seed", "_init_setup_model"}
+
+
+class _Sizes(Checked):
+    n_timesteps: Count
+    n_envs: Annotated[Count, Field(le=MAX_ENVS, description=f"a whole number from 1 to {MAX_ENVS}")] = 1
+
+
+class RunSpec(Checked):
+    """It is stored as the run's ``settings.json``.
+
+    :param settings: In the zoo's format, with nothing left to a preset.
+    :param evaluations: How many follow the one at step 0, at even steps. With 0 there is only one, at the end.
+    :param seconds: The training time after which the run ends, if it has not made its steps.
+    :param preset: The name that the command was given, for telling a resumed run from another.
+    """
+
+    #: Whether the folder has a model from the first checkpoint on, and keeps the checkpoint after the end.
+    is_open_ended: ClassVar[bool] = True
+
+    env_id: str
+    algo: str
+    settings: Settings
+    seed: Whole
+    evaluations: Whole
+    eval_episodes: Count
+    seconds: float | None = None
+    preset: str | None = None
+
+    @model_validator(mode="after")
+    def _check_settings(self) -> "RunSpec":
+        check_keys(self.algo, self.settings)
+        _Sizes.checked({key: self.settings[key] for key in _Sizes.model_fields if key in self.settings})
+        return self
+
+    @property
+    def model_seed(self) -> int:
+        return self.seed
+
+    @property
+    def model_name(self) -> str:
+        return self.env_id.rpartition(":")[2].replace("/", "-")
+
+    def make_model(self, env: VecEnv) -> OffPolicyAlgorithm:
+        policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
+        return algorithm_class(self.algo)(policy, env, seed=self.model_seed, **arguments)
+
+
+def resolved(algo: str, env_id: str, preset: str | None, *layers: Settings) -> Settings:
+    """A run's settings: its preset's, then each layer's. ``extra_wrappers`` go after whatever ``env_wrapper`` is then.
+
+    Unless a preset is named, SB3's own algorithms get the zoo's tuned settings and SB3's env pipeline.
+    """
+    algorithm_class(algo)
+    if algo in _PEERS and preset is None:
+        zoo = find_spec("rl_zoo3")
+        assert zoo and zoo.origin
+        base = entry_for(env_id, Path(zoo.origin).parent / "hyperparams" / f"{algo}.yml") | {"native_env": False}
+    else:
+        base = entry_for(env_id, preset_file(preset or algo))
+    settings = layered(base, *layers)
+    if extra_wrappers := as_list(settings.pop("extra_wrappers", None)):
+        settings["env_wrapper"] = [*as_list(settings.get("env_wrapper")), *extra_wrappers]
+    return settings
+
+
+def algorithm_class(algo: str) -> type:
+    known = ALGORITHMS | _PEERS
+    if algo not in known:
+        raise unknown("algo", algo, known)
+    return known[algo]
+
+
+def argument_names(algo: str) -> set[str]:
+    return inspect.signature(algorithm_class(algo)).parameters.keys() - _SET_BY_THE_RUN
+
+
+def check_keys(algo: str, settings: Settings) -> None:
+    known = argument_names(algo) | {*ENV_KEYS, *RUN_KEYS}
+    for key in settings.keys() - known:
+        raise unknown(f"setting of {algo}:", key, known)
