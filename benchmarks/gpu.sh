@@ -1,22 +1,17 @@
 #!/bin/sh
-# Everything that needs a GPU: checks the CUDA path, times it, then runs the studies at their full size.
+# Checks this machine's GPU, with a first verdict within three minutes, and then times it.
 #   ./run benchmarks/gpu.sh
 set -eu
 cd "$(dirname "$0")/.."
 
-study() {
-    name=$1
-    shift
-    sb3-pool study "benchmarks/studies/$name.yml" --out "runs/gpu/$name" "$@"
-}
-
-pytest tests/test_learning.py -k cuda
-python benchmarks/speed.py pool-12 name-changed sb3-16-subprocesses large-batch
-study fast_paths --seeds 8
-study headline --workers 1  # runs that share the GPU would slow each other's clocks
-sb3-pool study benchmarks/studies/teachers_atari.yml --out runs/teachers_atari --scale 10
-study held_out_atari --seeds 5 --scale 10
-study pong_18 --seeds 5
-for name in thesis_table_4_2 thesis_table_4_3 thesis_fig_4_2 thesis_fig_4_1; do
-    study "$name"
-done
+python -c 'import sys, torch; sys.exit(0 if torch.cuda.is_available() else "PyTorch finds no GPU that it can use.")'
+if pytest -q -x -m gpu tests/test_learning.py; then
+    echo "Verdict: training on this GPU is right, and uses CUDA graphs."
+else
+    echo 'Verdict: a test fails on this GPU. Train with device="cpu", and report the output above.'
+    exit 1
+fi
+pytest -q -m gpu --ignore tests/test_learning.py
+python benchmarks/speed.py no-pool pool-12 name-changed sb3-16-subprocesses large-batch
+sb3-pool study benchmarks/studies/pong_18.yml --out runs/pong_18 --workers 1 # runs that share the GPU slow each other
+python benchmarks/figures.py runs/pong_18

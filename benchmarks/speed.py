@@ -22,6 +22,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch as th
+from figures import write_figures
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -147,7 +148,7 @@ def main():
     print(f"{arguments.game}, {th.get_num_threads()} threads, {device}, torch {th.__version__}")
     print(f"{'case':22}{'steps/s':>9}{'ratio':>7}  {'to':11}{'first step':>11}")
     wanted = arguments.cases or [name for name, case in CASES.items() if case.by_default]
-    speeds = {}
+    speeds, rows = {}, []
     for name in dict.fromkeys(one for case in wanted for one in (CASES[case].peer, case) if one):
         peer, _, _, at_once = CASES[name]
         with ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn")) as pool:
@@ -155,6 +156,9 @@ def main():
         speeds[name], wait = map(fmean, zip(*(run.result() for run in runs), strict=True))
         ratio, peer = (f"{speeds[name] / speeds[peer]:.2f}", peer) if peer in speeds else ("", "")
         print(f"{name:22}{speeds[name]:9,.0f}{ratio:>7}  {peer:11}{wait:10.1f}s", flush=True)
+        rows.append({"case": name, "game": arguments.game, "steps_per_second": round(speeds[name])})
+        rows[-1] |= {"ratio": float(ratio), "to": peer} if peer else {}
+    write_figures("speed", rows)
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "sb3_pool_explore", "--help"], check=True, capture_output=True)
     print(f"sb3-pool --help took {time.perf_counter() - started:.2f}s")

@@ -6,6 +6,7 @@ import socket
 import time
 import uuid
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import pytest
@@ -13,7 +14,8 @@ from helpers import ROOT
 
 from sb3_pool_explore.cli import main
 from sb3_pool_explore.runs import resuming
-from sb3_pool_explore.study.cluster import without_api_server
+from sb3_pool_explore.study.cluster import _run_tasks, without_api_server
+from sb3_pool_explore.study.specification import read_study
 
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: use the loopback address alone
 ray = pytest.importorskip("ray")
@@ -83,3 +85,11 @@ def test_a_dead_address_fails_at_once(capsys):
         closed.bind(("127.0.0.1", 0))
         assert main(["study", "study.yml", "--out", "out", "--ray", f"127.0.0.1:{closed.getsockname()[1]}"]) == 2
     assert "No Ray cluster answers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("device", "share"), [("cpu", 0), ("auto", 0.25)])
+def test_only_a_run_that_may_use_a_gpu_asks_for_a_share(device, share):
+    Path("study.yml").write_text(f"seeds: 1\ntasks: [CartPole-v1]\nmethods: {{alone: {{device: {device}}}}}")
+    fake = mock.Mock(**{"cluster_resources.return_value": {"CPU": 8, "GPU": 2}, "wait.return_value": ([], [])})
+    next(_run_tasks(fake, read_study(Path("study.yml")).runs, Path("out")))
+    fake.remote.return_value.return_value.options.assert_called_once_with(num_gpus=share)

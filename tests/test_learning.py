@@ -1,10 +1,12 @@
+import gc
+import weakref
 from inspect import signature
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from helpers import SMALL, Echo, Watch, always, images, weights
+from helpers import SMALL, Echo, Watch, always, balance, images, weights
 from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib import QRDQN
@@ -22,7 +24,10 @@ from sb3_pool_explore.algorithms.arguments import POSITIONAL
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.losses import quantile_huber, td_targets
 from sb3_pool_explore.networks.forward import Binding, bind, is_standard
+from sb3_pool_explore.networks.graphs import Graphs
 from sb3_pool_explore.networks.pong import PongCNN
+from sb3_pool_explore.runs.evaluation import Evaluator
+from sb3_pool_explore.runs.snapshot import generators_kept
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -304,3 +309,42 @@ def test_signatures_show_sb3s_arguments_and_defaults_and_then_ours(ours, theirs)
     assert found[: len(expected)] == expected and [name for name, _ in expected] == POSITIONAL
     assert {"steps_per_update", "init_from"} < dict(found).keys()
     assert ours("MlpPolicy", Echo(), 1e-3, 100, 0, 8, 1.0, 0.9, 7, steps_per_update=2).train_freq.frequency == 7
+
+
+def test_a_seed_gives_one_start_on_any_device(device):
+    models = [
+        DoubleDQN("CnnPolicy", Echo(space=images()), centered_weights=True, device=place, **SMALL)
+        for place in ("cpu", device)
+    ]
+    assert np.array_equal(*map(weights, models))
+
+
+@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
+def test_graphs_give_the_weights_of_eager_calls_and_outlive_an_evaluation(algorithm, device, monkeypatch):
+    def train(*callbacks):
+        options = {"learning_rate": LinearSchedule(1e-3, 0, 1), "target_update_interval": 20, "steps_per_update": 1}
+        model = algorithm("MlpPolicy", make_vec_env("CartPole-v1", 2), source_models=balance, **options, **SMALL)
+        return model.learn(160, list(callbacks))
+
+    def evaluate(callback):
+        if callback.n_calls == 50:
+            with generators_kept(callback.model):
+                Evaluator("CartPole-v1", {}, 0, 1)(callback.model)
+                DoubleDQN("MlpPolicy", Echo(), **SMALL).learn(80)  # its graphs die while ours live
+            gc.collect()
+
+    graphed = train(Watch(evaluate))
+    assert graphed.learner.graphed == (device.type == "cuda")
+    assert not graphed.learner.graphed or len(graphed.learner.passes.graphs) == 2
+    monkeypatch.setattr(Graphs, "run", lambda _, function, *inputs: function(*inputs))
+    np.testing.assert_allclose(weights(graphed), weights(train()), atol=1e-6)
+
+
+def test_a_learner_and_its_graphs_die_at_once_without_the_collector():
+    model = DoubleDQN("CnnPolicy", Echo(space=images()), **SMALL).learn(80)
+    passes = weakref.ref(model.learner.passes)
+    gc.disable()
+    try:
+        assert model.learn(1).learner and passes() is None
+    finally:
+        gc.enable()

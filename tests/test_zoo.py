@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import yaml
 
-from sb3_pool_explore import PoolDQN, load_source, zoo
+from sb3_pool_explore import PoolDQN, load_source, preset, zoo
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.cli import main
 from sb3_pool_explore.envs.building import make_native_env
@@ -58,7 +58,13 @@ def test_typed_yaml_and_resuming(cartpole_zip):
 
 @pytest.mark.parametrize(
     ("algo", "config"),
-    [("pool_dqn", "atari"), ("pool_dqn", "thesis"), ("pool_dqn", "pong_paper"), ("pool_qrdqn", "pool_qrdqn")],
+    [
+        ("pool_dqn", "atari"),
+        ("pool_dqn", "large_batch"),
+        ("pool_dqn", "thesis"),
+        ("pool_dqn", "pong_paper"),
+        ("pool_qrdqn", "pool_qrdqn"),
+    ],
 )
 def test_atari_settings_run_on_the_native_env(algo, config):
     train(
@@ -156,3 +162,9 @@ def test_register_serves_a_users_script_and_leaves_other_algorithms_alone():
         zoo_train()
         config = yaml.unsafe_load(Path(f"logs/{algo}/CartPole-v1_1/CartPole-v1/config.yml").read_text())
         assert ("steps_per_update" in config) == (algo == "double_dqn")
+
+
+def test_large_batch_is_the_atari_preset_four_times_as_wide():
+    wide = {"batch_size": 256, "steps_per_update": 64, "learning_starts": 8000, "exploration_steps": 60_000}
+    wide |= {"cooling_steps": 4_000_000, "target_update_interval": 4000, "buffer_size": 1_000_000}
+    assert preset("large_batch") == preset("atari") | wide

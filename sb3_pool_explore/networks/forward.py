@@ -28,12 +28,18 @@ _STATELESS = (nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU, nn.ReLU)
 def compute_dtype(precision: str, device: th.device) -> th.dtype:
     """The type for convolutions. ``auto`` is bf16 where the hardware has instructions for it."""
     if precision == "auto":
-        on_cpu = device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+        on_cpu = device.type == "cpu" and _cpu_has_bf16()
         on_gpu = device.type == "cuda" and th.cuda.is_bf16_supported(including_emulation=False)
         return th.bfloat16 if on_cpu or on_gpu else th.float32
     if precision not in _PRECISIONS:
         raise unknown("precision", precision, ["auto", *_PRECISIONS])
     return _PRECISIONS[precision]
+
+
+def _cpu_has_bf16() -> bool:
+    if hasattr(th.cpu, "get_capabilities"):
+        return bool(th.cpu.get_capabilities().get("avx512_bf16"))
+    return th.cpu._is_avx512_bf16_supported()  # all that torch 2.8 to 2.10 have
 
 
 def head_of(network: ValueNetwork) -> nn.Sequential:
@@ -55,11 +61,11 @@ def action_values(outputs: th.Tensor) -> th.Tensor:
 
 
 def is_standard(network: nn.Module) -> bool:
-    """Whether the network has only layers that we know: no user code, dropout or batch statistics."""
+    """Whether it has only layers that we know (no user code, dropout or batch statistics), on a device that we do."""
     if type(network) not in (QNetwork, QuantileNetwork) or network.activation_fn not in _STATELESS:
         return False
     space, extractor = network.observation_space, type(network.features_extractor)
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or network.device.type not in ("cpu", "cuda"):
         return False
     if extractor is FlattenExtractor:
         return len(space.shape) in (1, 2)

@@ -35,9 +35,10 @@ def start_centered(policy: BasePolicy, network: ValueNetwork) -> None:
         again = trainable_layers(policy.make_features_extractor())
     for index, (layer, twin) in enumerate(zip(trainable_layers(network.features_extractor), again, strict=True)):
         if not th.equal(layer.weight.cpu(), twin.weight.cpu()):
-            BasePolicy.init_weights(layer, gain=math.sqrt(2))
-            filters = filters_of(layer)
+            BasePolicy.init_weights(twin, gain=math.sqrt(2))  # on the CPU: mps has no QR, and a seed gives one start
+            filters = filters_of(twin)
             filters.sub_(filters.mean(dim=1, keepdim=True)).mul_(1 if index else _FIRST_LAYER_GAIN)
+            layer.load_state_dict(twin.state_dict())
 
 
 @contextmanager

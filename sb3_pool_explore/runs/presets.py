@@ -4,13 +4,22 @@ from pathlib import Path
 
 from sb3_pool_explore.envs.games import is_atari
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.settings import Settings, algorithm_arguments, read_yaml, with_numbers
+from sb3_pool_explore.settings import Settings, algorithm_arguments, layered, read_yaml, with_numbers
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
 FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
 
 _SHARED_FILES = {"double_dqn": "pool_dqn", "atari": "pool_dqn"}
+_WIDENED = (
+    "n_envs",
+    "batch_size",
+    "steps_per_update",
+    "learning_starts",
+    "cooling_steps",
+    "target_update_interval",
+    "exploration_steps",
+)
 
 
 def preset_file(name: str) -> Path:
@@ -25,8 +34,16 @@ def entry_for(env_id: str, file: Path) -> Settings:
     entries = read_yaml(file)
     for key in (env_id, "atari" if is_atari(env_id) else "default"):
         if key in entries:
-            return with_numbers(entries[key])
+            return extended(with_numbers(entries[key]), env_id)
     raise unknown(f"env for {file.name}:", env_id, entries)
+
+
+def extended(entry: Settings, env_id: str) -> Settings:
+    """An entry may begin from the preset that it ``extends``, whose envs, batch and spans ``widen`` multiplies."""
+    own = dict(entry)
+    base = entry_for(env_id, preset_file(own.pop("extends"))) if "extends" in own else {}
+    factor = own.pop("widen", 1)
+    return layered(base, {key: base[key] * factor for key in _WIDENED if key in base}, own)
 
 
 def preset(name: str = "atari", env_id: str = "PongNoFrameskip-v4") -> Settings:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 
 from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.algorithms.q_learning import FORMAT_VERSION
@@ -20,6 +21,7 @@ from sb3_pool_explore.settings.values import code_in
 from sb3_pool_explore.sources.archive import Weights, build_policy, read_archive, read_optimizer
 from sb3_pool_explore.sources.loading import check_present
 from sb3_pool_explore.sources.pickles import is_pickled, read_pickled
+from sb3_pool_explore.sources.side_files import SideFiles
 from sb3_pool_explore.sources.source import blamed_on
 from sb3_pool_explore.system.state import State
 
@@ -65,6 +67,7 @@ class SavedModel:
     path: Path
     data: State
     weights: Weights
+    policy: BasePolicy  # without a target network
     optimizer: State | None
 
     @classmethod
@@ -73,24 +76,23 @@ class SavedModel:
         if not path.is_file():
             raise MissingFileError(f"There is no file or folder {path}. Give a run's folder or a model's .zip.")
         with blamed_on(path, "Model"):
-            saved = cls(path, *read_archive(path), read_optimizer(path))
-            check_format("it", saved.data.get("pool_explore_format") or 0, FORMAT_VERSION)
-            if not any(name.startswith(("q_net.", "quantile_net.")) for name in saved.weights):
+            (data, weights), beside = read_archive(path), SideFiles.beside(path)
+            check_format("it", data.get("pool_explore_format") or 0, FORMAT_VERSION)
+            if not any(name.startswith(("q_net.", "quantile_net.")) for name in weights):
                 raise InputError("it is not a DQN or QRDQN. Give it to --sources, and it can teach a new learner.")
-            if saved.data.get("normalizes_observations"):
+            if data.get("normalizes_observations", beside.statistics or beside.config.get("normalize")):
                 raise InputError(f"it was trained under VecNormalize. {_BY_HAND}, with its statistics.")
-        return saved
+            return cls(path, data, weights, build_policy(data, weights, {}), read_optimizer(path))
 
     @property
     def algo(self) -> str:
-        return "pool_qrdqn" if any(name.startswith("quantile_net.") for name in self.weights) else "pool_dqn"
+        return "pool_qrdqn" if hasattr(self.policy, "quantile_net") else "pool_dqn"
 
     def settings(self) -> Settings:
         """The algorithm's arguments, and the number of envs."""
         with blamed_on(self.path, "Model"):
             names = argument_names(self.algo) - _NOT_CARRIED_OVER | {"n_envs"}
             settings = {name: self._plain(name) for name in sorted(names & self.data.keys())}
-            build_policy(self.data, self.weights, {})  # it refuses a network that the file does not hold
         for name in ("replay_buffer_class", "replay_buffer_kwargs"):  # SB3's own choice, which follows from n_steps
             settings.pop(name, None)
         return settings | {"policy": self._policy_name()}
@@ -103,7 +105,7 @@ class SavedModel:
         return pool["sources"]
 
     def _policy_name(self) -> str:
-        if "spaces" in self.data["observation_space"]:
+        if isinstance(self.policy.observation_space, spaces.Dict):
             return "MultiInputPolicy"
         return "CnnPolicy" if any(".cnn." in name for name in self.weights) else "MlpPolicy"
 
@@ -130,13 +132,11 @@ class SavedModel:
 
     def restore(self, model: OffPolicyAlgorithm) -> None:
         """Give a model that was made from :meth:`settings` the file's weights, counts and records."""
-        with blamed_on(self.path, "Model"):
-            saved = build_policy(self.data, self.weights, {})
-            own, theirs = (f"{_shape(one.observation_space)} and {one.action_space}" for one in (model, saved))
-            if own != theirs:
-                raise InputError(f"it has observations {theirs}, but the env has {own}. Give its game and --preset.")
+        own, theirs = (f"{_shape(one.observation_space)} and {one.action_space}" for one in (model, self.policy))
+        if own != theirs:
+            raise InputError(f"{self.path} has observations {theirs}, but the env {own}. Give its game and --preset.")
         online, target = networks_of(model.policy)
-        online.load_state_dict(next(saved.children()).state_dict())
+        online.load_state_dict(next(self.policy.children()).state_dict())
         target.load_state_dict(online.state_dict())
         model.policy.load_state_dict(self.weights, strict=False)
         if self.optimizer:  # before SB3 2.4 it also listed the target network's parameters

@@ -4,6 +4,7 @@ The zoo has no hooks, and users' scripts may have imported the class already, so
 Other algorithms go through them untouched.
 """
 
+import copy
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from pathlib import Path
@@ -14,7 +15,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.envs.building import make_native_env
-from sb3_pool_explore.runs.presets import preset_file
+from sb3_pool_explore.runs.presets import extended, preset_file
 from sb3_pool_explore.runs.spec import check_keys
 from sb3_pool_explore.settings import layered, with_numbers, with_objects
 
@@ -27,8 +28,9 @@ def read_hyperparameters(original: Callable, manager: Any) -> Any:
     if not config.exists() and (zoo_default or manager.config.isidentifier()):
         manager.config = str(preset_file(config.stem))
     settings, saved = original(manager)
-    settings = with_numbers(settings)
-    saved.update(with_numbers(dict(saved)))  # `enjoy` builds its env from this copy
+    settings = extended(with_numbers(settings), manager.env_name.gym_id)
+    saved.clear()
+    saved.update(sorted(copy.deepcopy(settings).items()))  # `enjoy` builds its env from this copy
     check_keys(manager.algo, {key: value for key, value in settings.items() if key not in _ZOO_KEYS})
     manager.env_settings = dict(settings)
     if "env_kwargs" in settings:  # else the zoo evaluates on another task than it trains on

@@ -1,0 +1,49 @@
+"""Writes a benchmark's figures to results/, with the machine that they come from.
+
+python benchmarks/figures.py runs/STUDY     keeps a study's curves
+"""
+
+import json
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+import torch as th
+
+from sb3_pool_explore.study.results import read_results
+from sb3_pool_explore.system.limits import core_count
+
+FOLDER = Path(os.environ.get("RESULTS_FOLDER", Path(__file__).parent / "results"))
+
+
+def machine():
+    described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    name = re.search(r"model name\s*: (.*)", described)
+    gpu = th.cuda.get_device_name() if th.cuda.is_available() else None
+    return {
+        "cpu": name[1] if name else platform.processor(),
+        "cores": core_count(),
+        "gpu": gpu,
+        "torch": th.__version__,
+    }
+
+
+def write_figures(name, rows):
+    """A row per line. A GPU's figures get a file of their own."""
+    file = FOLDER / f"{name}{'_gpu' * th.cuda.is_available()}.json"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    lines = ",\n  ".join(map(json.dumps, rows))
+    file.write_text(f'{{"machine": {json.dumps(machine())},\n "rows": [\n  {lines}\n]}}\n')
+    print(f"Wrote {file}")
+
+
+def curve_row(curve):
+    row = {"task": curve.task, "method": curve.method, "run": curve.name, "steps": curve.steps.astype(int).tolist()}
+    return row | {"seconds": curve.seconds.round(1).tolist(), "scores": curve.scores.round(1).tolist()}
+
+
+if __name__ == "__main__":
+    study = Path(sys.argv[1])
+    write_figures(study.absolute().name, [curve_row(curve) for curve in read_results(study).curves])
