@@ -22,6 +22,7 @@ from torch import nn
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy
 from sb3_pool_explore.algorithms.arguments import POSITIONAL
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.learning import optimizers
 from sb3_pool_explore.learning.losses import quantile_huber, td_targets
 from sb3_pool_explore.networks.forward import Binding, bind, is_standard
 from sb3_pool_explore.networks.graphs import Graphs
@@ -348,3 +349,14 @@ def test_a_learner_and_its_graphs_die_at_once_without_the_collector():
         assert model.learn(1).learner and passes() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("optimizer", [th.optim.Adam, th.optim.AdamW])
+def test_adams_kernel_and_its_public_function_agree(optimizer, monkeypatch):
+    def train():
+        kwargs = {"optimizer_class": optimizer, "optimizer_kwargs": {"weight_decay": 0.1}}
+        return weights(DoubleDQN("MlpPolicy", Echo(), max_grad_norm=0.1, policy_kwargs=kwargs, **SMALL).learn(100))
+
+    default = train()
+    monkeypatch.setattr(optimizers, "CALLS_KERNEL", not optimizers.CALLS_KERNEL)
+    assert np.array_equal(default, train())

@@ -217,7 +217,8 @@ class FastQLearning(OffPolicyAlgorithm):
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         given = callback if isinstance(callback, list) else [callback]
         theirs = [one if isinstance(one, BaseCallback) else ConvertCallback(one) for one in given if one is not None]
-        return super()._init_callback([*self._own_callbacks(), *theirs], progress_bar)
+        callbacks = [*self._own_callbacks(), *theirs]
+        return super()._init_callback(callbacks if len(callbacks) > 1 else callbacks[0], progress_bar)
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
         if self._threads:

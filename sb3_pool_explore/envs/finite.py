@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pool_explore.envs.normalization import running_moments
-from sb3_pool_explore.envs.observations import Observations, arrays, take
+from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.errors import InputError
 
 
@@ -20,7 +20,7 @@ class FiniteCheck(BaseCallback):
 
     def _on_step(self) -> bool:
         for env, info in enumerate(self.locals["infos"]):
-            if not _is_finite(info.get("terminal_observation", {})):
+            if "terminal_observation" in info and not _is_finite(info["terminal_observation"]):
                 self._stop(env, "last observation of an episode")
         self._check(self.locals["new_obs"], self.locals["rewards"])
         return True
@@ -28,9 +28,11 @@ class FiniteCheck(BaseCallback):
     def _check(self, observations: Observations, rewards: np.ndarray) -> None:
         if self._normalizer and self.n_calls:  # its statistics spread one env's NaN to all
             observations, rewards = self._normalizer.old_obs, self._normalizer.old_reward
-        for what, batch in (("reward", rewards), ("observation", observations)):
-            if not _is_finite(batch):
-                self._stop(next(env for env in range(len(rewards)) if not _is_finite(take(batch, env))), what)
+        if not (math.isfinite(sum(rewards.tolist())) and _is_finite(observations)):
+            for what, batch in (("reward", rewards), ("observation", observations)):
+                for env in range(len(rewards)):
+                    if not _is_finite(take(batch, env)):
+                        self._stop(env, what)
         if self._normalizer:
             self._good_moments = [dict(vars(moments)) for moments in running_moments(self._normalizer)]
 
@@ -46,8 +48,8 @@ class FiniteCheck(BaseCallback):
 
 
 def _is_finite(observations: Observations) -> bool:
-    for array in map(np.asarray, arrays(observations)):
-        # The product is the quickest look, but it can also overflow.
-        if array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)) and not np.isfinite(array).all():
-            return False
-    return True
+    if isinstance(observations, dict):
+        return all(map(_is_finite, observations.values()))
+    array = np.asarray(observations)
+    # The product is the quickest look, but it can also overflow.
+    return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -31,6 +32,7 @@ class Learner:
 
     def __init__(self, policy: BasePolicy, rule: UpdateRule, random_start: float | None) -> None:
         self.policy, self.rule, self.random_start = policy, rule, random_start
+        self._device = policy.device
         self.updates = 0
         self.owed_updates = 0  # a GPU starts them once the next actions are chosen, and so learns while the envs step
         self._passes: Passes | None = None
@@ -47,9 +49,12 @@ class Learner:
 
     def act(self, observations: Observations, mask: np.ndarray) -> np.ndarray:
         """The greedy actions of the envs in the mask."""
-        if self.graphed or mask.all():  # a graph has one shape
-            return self.passes.act(obs_as_tensor(observations, self.policy.device)).cpu().numpy()[mask]
-        return self.passes.act(obs_as_tensor(take(observations, mask), self.policy.device)).cpu().numpy()
+        if self.graphed or np.count_nonzero(mask) == len(mask):  # a graph has one shape
+            return self._greedy(observations)[mask]
+        return self._greedy(take(observations, mask))
+
+    def _greedy(self, observations: Observations) -> np.ndarray:
+        return self.passes.values(obs_as_tensor(observations, self._device)).cpu().numpy().argmax(axis=1)
 
     def train(
         self,
@@ -67,13 +72,13 @@ class Learner:
         if self.passes.is_outdated():
             self._passes = None
         owed, self.owed_updates = self.owed_updates, 0
-        per_draw, total = _batches_per_draw(replay, batch_size), th.zeros((), device=self.policy.device)
+        per_draw, losses = _batches_per_draw(replay, batch_size), []
         for done in range(0, owed, per_draw):
             steps = min(per_draw, owed - done)
             samples = replay.sample(steps * batch_size, env=normalizer)
-            total += self.passes.update(samples, steps, gamma, imitation(steps, batch_size))
+            losses.append(self.passes.update(samples, steps, gamma, imitation(steps, batch_size)) / owed)
         self.updates += owed
-        return total / owed
+        return reduce(th.add, losses)
 
     def warm_start(self, source: ValueNetwork, donors: np.ndarray) -> bool:
         """Take over the source's layers that fit, if that loses nothing of the user's. Says whether it did."""

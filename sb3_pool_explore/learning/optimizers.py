@@ -3,6 +3,12 @@
 import torch as th
 from torch.optim.adam import adam
 
+# The public function costs a small network a tenth of its speed. Its private kernel is called only in these releases,
+# on which the tests hold the two equal.
+CALLS_KERNEL = th.__version__.startswith(("2.8.", "2.13.", "2.14."))
+
+_SMALL_NETWORK = 100_000  # weights, up to which copying them is quicker than another call into torch
+
 
 class OptimizerStep:
     """Any optimiser, stepped as SB3 steps it."""
@@ -41,6 +47,7 @@ class FusedAdamStep(OptimizerStep):
         self._means = [state["exp_avg"] for state in states]
         self._squares = [state["exp_avg_sq"] for state in states]
         self._steps = [state["step"] for state in states]
+        self._is_small = sum(weights.numel() for weights in self._weights) <= _SMALL_NETWORK
         self._rate = th.zeros((), device=device)  # a captured graph would keep a Python float for ever
         self.changed_tensors = [*self._weights, *self._means, *self._squares, *self._steps]
 
@@ -63,23 +70,19 @@ class FusedAdamStep(OptimizerStep):
             parameter.grad = gradient
         excess = None
         if self.max_grad_norm is not None:
-            excess = th.nn.utils.get_total_norm(gradients, foreach=True).div_(self.max_grad_norm).clamp_(min=1)
+            excess = self._norm(gradients).div_(self.max_grad_norm).clamp_(min=1)
         group = self.optimizer.param_groups[0]
-        adam(
-            self._weights,
-            gradients,
-            self._means,
-            self._squares,
-            [],
-            self._steps,
-            fused=True,
-            grad_scale=excess,
-            decoupled_weight_decay=group["decoupled_weight_decay"],
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=self._rate,
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-            maximize=group["maximize"],
-        )
+        maxima: list[th.Tensor] = []  # only amsgrad has them
+        tensors = self._weights, gradients, self._means, self._squares, maxima, self._steps
+        options = {key: group[key] for key in ("eps", "weight_decay", "amsgrad", "maximize")}
+        options |= {"lr": self._rate, "beta1": group["betas"][0], "beta2": group["betas"][1], "grad_scale": excess}
+        if CALLS_KERNEL:
+            th._foreach_add_(self._steps, 1)
+            (th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_)(*tensors, **options)
+        else:
+            adam(*tensors, fused=True, decoupled_weight_decay=group["decoupled_weight_decay"], **options)
+
+    def _norm(self, gradients: list[th.Tensor]) -> th.Tensor:
+        if self._is_small:
+            return th.linalg.vector_norm(th.cat([gradient.view(-1) for gradient in gradients]))
+        return th.nn.utils.get_total_norm(gradients, foreach=True)

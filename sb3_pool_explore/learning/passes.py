@@ -1,4 +1,4 @@
-"""The gradient step and the greedy action, each written once. A CPU calls them and a GPU replays them."""
+"""The gradient step and the pass for acting, each written once. A CPU calls them and a GPU replays them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -74,8 +74,8 @@ class Passes:
         options = [[group.get(key) for key in ("betas", "eps", "weight_decay")] for group in groups]
         return [options, *((p.requires_grad, p.data_ptr()) for group in groups for p in group["params"])]
 
-    def act(self, observations: Observations) -> th.Tensor:
-        return self._run(self._greedy_actions, observations)
+    def values(self, observations: Observations) -> th.Tensor:
+        return self._run(self._action_values, observations)
 
     def update(
         self,
@@ -99,10 +99,10 @@ class Passes:
         if not self._standard:
             self._network.set_training_mode(training)
 
-    def _greedy_actions(self, observations: Observations) -> th.Tensor:
+    def _action_values(self, observations: Observations) -> th.Tensor:
         self._set_training(False)
         with th.no_grad():
-            return action_values(self._online()(observations)).argmax(dim=1)
+            return action_values(self._online()(observations))
 
     def _gradient_steps(
         self,

@@ -81,7 +81,8 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
     extractor: Any = network.features_extractor
     layers: list[Forward]
     if isinstance(extractor, FlattenExtractor):
-        layers = [partial(th.flatten, start_dim=1)]
+        is_flat = len(network.observation_space.shape or ()) == 1
+        layers = [] if is_flat else [partial(th.flatten, start_dim=1)]
     else:
         first, *rest = list(extractor.cnn) + list(extractor.linear)
         layers = [_bind_pixel_layer(first, network.observation_space.shape or (), dtype)]
