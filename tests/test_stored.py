@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 from helpers import ROOT, Echo
 
-from sb3_pool_explore import PoolDQN
+from sb3_pool_explore import PoolDQN, ResumeCallback
 from sb3_pool_explore.cli import main
 
 STORED = ROOT / "tests" / "stored" / "format_1"
@@ -23,6 +23,17 @@ def test_model_and_replay():
         assert values.numpy() == pytest.approx(expected["values"], abs=1e-5)
     assert [(row.name, row.steps) for row in model.pool_summary()] == [("held", 40)]
     assert model.learn(8, reset_num_timesteps=False).num_timesteps == 68
+
+
+def test_checkpoint():
+    shutil.copytree(STORED / "checkpoint", "checkpoint")
+    env, settings = Echo(space=spaces.Box(0, 255, (2, 3, 3), np.uint8)), {"policy_kwargs": {"net_arch": [4]}}
+    model = PoolDQN("MlpPolicy", env, source_models="held", buffer_size=100, learning_starts=8, seed=0, **settings)
+    model.learn(60, ResumeCallback("checkpoint"), log_interval=None)  # it was written at step 60
+    with np.load(STORED / "checkpoint.npz") as expected:
+        assert np.array_equal(model.replay_buffer.observations[:60, 0], expected["observations"])
+        assert np.array_equal(model.policy.parameters_to_vector(), expected["weights"])
+        assert model.pool_summary()[0].steps == expected["held_steps"]
 
 
 def test_study_folder():
