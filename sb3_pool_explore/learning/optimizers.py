@@ -5,7 +5,7 @@ from torch.optim.adam import adam
 
 # The public function costs a small network a tenth of its speed. Its private kernel is called only in these releases,
 # on which the tests hold the two equal.
-CALLS_KERNEL = th.__version__.startswith(("2.8.", "2.13.", "2.14."))
+CALLS_KERNEL = th.__version__.startswith(("2.8.", "2.13."))
 
 _SMALL_NETWORK = 100_000  # weights, up to which copying them is quicker than another call into torch
 
