@@ -74,6 +74,18 @@ def test_an_interrupted_step_does_not_leave_the_env_behind():
     assert np.array_equal(clean.step(np.array([3]))[0], interrupted.step(np.array([3]))[0])
 
 
+def test_a_step_in_the_background_equals_a_plain_one():
+    plain, halved = (make_atari_vec_env("Breakout", 3, 0) for _ in range(2))
+    assert np.array_equal(plain.reset(), halved.reset())
+    lives_lost = 0
+    for actions in np.random.default_rng(0).integers(4, size=(80, 3)):
+        halved.step_async(actions)
+        expected, found = plain.step(actions), halved.step_wait()
+        assert all(map(np.array_equal, expected[:3], found[:3]))
+        lives_lost += found[2].sum()
+    assert lives_lost
+
+
 def test_monitor_log_and_eval_callback_see_whole_games(tmp_path):
     env = make_atari_vec_env("Breakout", 1, 0, monitor_dir=tmp_path / "log")
     evaluation = EvalCallback(

@@ -17,6 +17,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 from torch import nn
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, Strategy
@@ -156,6 +157,30 @@ def test_cooling_halves_the_rate_at_its_step_and_goes_on_after_a_resume():
 def test_steps_per_update_holds_at_any_number_of_envs(n_envs):
     model = DoubleDQN("MlpPolicy", make_vec_env(Echo, n_envs), steps_per_update=4, **SMALL | {"learning_starts": 0})
     assert model.learn(240)._n_updates == 60
+
+
+@pytest.mark.parametrize("has_own_step", [False, True])
+def test_overlap_makes_each_update_between_the_halves_of_a_step(has_own_step):
+    made_inside, own_steps = [], []
+
+    class Noting(VecMonitor):
+        def step_async(self, actions):
+            self.before = model._n_updates
+            super().step_async(actions)
+
+        def step_wait(self):
+            made_inside.append(model._n_updates - self.before)
+            return super().step_wait()
+
+    class OwnStep(Noting):
+        def step(self, actions):
+            own_steps.append(actions)
+            return super().step(actions)
+
+    env = (OwnStep if has_own_step else Noting)(DummyVecEnv([Echo] * 2))
+    model = DoubleDQN("MlpPolicy", env, overlap=True, steps_per_update=2, **SMALL)
+    assert model.learn(100)._n_updates == 25
+    assert (sum(made_inside), len(own_steps)) == ((0, 50) if has_own_step else (24, 0))
 
 
 class Normed(BaseFeaturesExtractor):

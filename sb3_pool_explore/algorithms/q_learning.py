@@ -19,6 +19,7 @@ from typing_extensions import Self
 from sb3_pool_explore.envs.finite import FiniteCheck
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
 from sb3_pool_explore.envs.normalization import scales_of, scales_to_json
+from sb3_pool_explore.envs.overlap import Overlapped
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.envs.workers import watching_workers
 from sb3_pool_explore.errors import InputError, check_format
@@ -36,7 +37,7 @@ from sb3_pool_explore.system.files import File, write_whole
 
 FORMAT_VERSION = 1
 
-_WHILE_LEARNING = ("cleanup", "_threads")
+_WHILE_LEARNING = ("cleanup", "_threads", "_overlapped")
 
 
 class FastQLearning(OffPolicyAlgorithm):
@@ -51,12 +52,15 @@ class FastQLearning(OffPolicyAlgorithm):
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
     :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
         every update. Learning from pixels then starts much sooner. Frozen and pretrained layers start as they are.
+    :param overlap: Whether updates run while the envs step, as they do on a GPU. Each side gets half of the cores,
+        and acting is one round of updates behind. It pays where the envs cost about as much as the updates.
     :param init_from: A source whose weights the learner starts from, for fine-tuning.
     """
 
     learner: Learner
     cleanup: ExitStack  # closes when `learn` ends, in whatever way
     _threads: ThreadShare | None = None
+    _overlapped: Overlapped | None = None
     _double: bool
     _log_name: str
     # SB3's two algorithms each have these.
@@ -74,11 +78,13 @@ class FastQLearning(OffPolicyAlgorithm):
         cooling_steps: int | None,
         precision: str,
         centered_weights: bool,
+        overlap: bool,
         init_from: object,
         **sb3_arguments: Any,
     ) -> None:
         self.steps_per_update, self.exploration_steps = steps_per_update, exploration_steps
         self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
+        self.overlap = overlap
         is_new = sb3_arguments["_init_setup_model"]
         self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
         # These are saved, so that the model needs no side files when it becomes a source.
@@ -175,7 +181,9 @@ class FastQLearning(OffPolicyAlgorithm):
         """As SB3's. It shares the cores with other programs, and stops at an env's NaN or a worker's death."""
         arguments: Settings = {"log_interval": log_interval, "tb_log_name": tb_log_name or self._log_name}
         arguments |= {"reset_num_timesteps": reset_num_timesteps, "progress_bar": progress_bar}
-        with ExitStack() as self.cleanup, closing(ThreadShare()) as self._threads, watching_workers(self.env):
+        self._threads = ThreadShare(0.5 if self.overlap else 1)
+        with ExitStack() as self.cleanup, closing(self._threads), watching_workers(self.env):
+            self.cleanup.callback(setattr, self, "_overlapped", None)
             return super().learn(total_timesteps, callback, **arguments)
 
     def _setup_learn(
@@ -220,16 +228,19 @@ class FastQLearning(OffPolicyAlgorithm):
         callbacks = [*self._own_callbacks(), *theirs]
         return super()._init_callback(callbacks if len(callbacks) > 1 else callbacks[0], progress_bar)
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+    def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
         if self._threads:
             self._threads.adjust()
-        return super().collect_rollouts(*args, **kwargs)
+        if self.learner.owed_updates:
+            if self._overlapped is None or self._overlapped.venv is not env:
+                self._overlapped = Overlapped(env, lambda: self._make_owed_updates(self.batch_size))
+            env = self._overlapped
+        return super().collect_rollouts(env, *args, **kwargs)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         actions = self._choose_actions(warming_up=self.num_timesteps < learning_starts)
-        self._make_owed_updates(self.batch_size)
         return actions, actions
 
     def _choose_actions(self, warming_up: bool) -> np.ndarray:
@@ -255,7 +266,7 @@ class FastQLearning(OffPolicyAlgorithm):
         if not (in_learn and is_refilling(self.replay_buffer, self.num_timesteps)):
             self.learner.owed_updates += gradient_steps
         may_wait = in_learn and batch_size == self.batch_size and self.num_timesteps < self._total_timesteps
-        if not (may_wait and self.learner.graphed):
+        if not (may_wait and (self.overlap or self.learner.graphed)):
             self._make_owed_updates(batch_size)
             self._log_loss()
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from sb3_pool_explore.envs.emulator import Emulator
 from sb3_pool_explore.envs.games import game_spec
 from sb3_pool_explore.envs.joystick import joystick, nearest_actions
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.system.limits import core_count
 
 
 class AtariVecEnv(VecEnv):
@@ -30,6 +32,8 @@ class AtariVecEnv(VecEnv):
     :param full_action_space: As in ALE's env, like ``repeat_action_probability`` and
         ``max_num_frames_per_episode``. The last two default to the id's.
     """
+
+    steps_in_halves = True  # `step` is only a shorter way to `step_async` and `step_wait`
 
     def __init__(
         self,
@@ -74,6 +78,9 @@ class AtariVecEnv(VecEnv):
         self._action_table = nearest_actions(self._meanings, self._emulators[0].meanings)
         self._clip_reward = clip_reward
         self._stacks = np.zeros((n_envs, frame_stack, screen_size, screen_size), np.uint8)
+        self._background = ThreadPoolExecutor(1, "emulators")
+        self._step: Future[VecEnvStepReturn] | None = None
+        self._at_once, self._at_once_in_background = n_envs, max(core_count() // 2, 1)
         self.results_writer = None
         if monitor_dir is not None:
             header: dict[str, Any] = {"t_start": time.time(), "env_id": self.spec.id, "frame_skip": frame_skip}
@@ -85,6 +92,7 @@ class AtariVecEnv(VecEnv):
         super().__init__(n_envs, observations, spaces.Discrete(len(self._meanings)))
 
     def reset(self) -> np.ndarray:
+        self._settle()
         self._stacks = np.zeros_like(self._stacks)
         for emulator, stack, seed in zip(self._emulators, self._stacks, self._seeds, strict=True):
             emulator.new_game(seed)
@@ -92,27 +100,49 @@ class AtariVecEnv(VecEnv):
         self._reset_seeds()
         return self._stacks
 
+    def step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        self._settle()
+        return self._play(self._action_table[np.ravel(actions)].tolist())
+
     def step_async(self, actions: np.ndarray) -> None:
-        for emulator, action in zip(self._emulators, self._action_table[np.ravel(actions)].tolist(), strict=True):
-            emulator.send(action)
+        """The games keep to half of the cores until ``step_wait``, and leave the rest for the caller's own work."""
+        self._settle()
+        self._at_once = self._at_once_in_background
+        self._step = self._background.submit(self._play, self._action_table[np.ravel(actions)].tolist())
 
     def step_wait(self) -> VecEnvStepReturn:
-        stacks = np.empty_like(self._stacks)
-        stacks[:, :-1] = self._stacks[:, 1:]
-        rewards, dones, infos = zip(*(emulator.receive() for emulator in self._emulators), strict=True)
-        for emulator, stack, done, info in zip(self._emulators, stacks, dones, infos, strict=True):
+        assert self._step is not None, "step_async comes first"
+        self._at_once = self.num_envs
+        return self._step.result()
+
+    def _settle(self) -> None:
+        """Let a step end that nobody waited for."""
+        self._at_once = self.num_envs
+        if self._step and not self._step.done():
+            wait([self._step])
+
+    def _play(self, actions: list[int]) -> VecEnvStepReturn:
+        stacks, rewards = np.empty_like(self._stacks), np.zeros(self.num_envs, np.float32)
+        dones, infos, sent = np.zeros(self.num_envs, bool), [], 0
+        for env, (emulator, stack) in enumerate(zip(self._emulators, stacks, strict=True)):
+            while sent < min(env + self._at_once, self.num_envs):
+                self._emulators[sent].send(actions[sent])
+                sent += 1
+            stack[:-1] = self._stacks[env, 1:]
+            rewards[env], dones[env], info = emulator.receive()
             stack[-1] = emulator.frame
-            if done:
+            if dones[env]:
                 info["terminal_observation"] = stack.copy()
                 emulator.next_episode()
                 stack[:-1], stack[-1] = 0, emulator.frame
             if self.results_writer and "episode" in info:
                 self.results_writer.write_row(info["episode"])
+            infos.append(info)
         self._stacks = stacks
-        scored = np.array(rewards, np.float32)
-        return stacks, np.sign(scored) if self._clip_reward else scored, np.array(dones), list(infos)
+        return stacks, np.sign(rewards) if self._clip_reward else rewards, dones, infos
 
     def close(self) -> None:
+        self._background.shutdown()
         self._emulators.clear()
         if self.results_writer:
             self.results_writer.close()

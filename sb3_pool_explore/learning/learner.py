@@ -34,7 +34,7 @@ class Learner:
         self.policy, self.rule, self.random_start = policy, rule, random_start
         self._device = policy.device
         self.updates = 0
-        self.owed_updates = 0  # a GPU starts them once the next actions are chosen, and so learns while the envs step
+        self.owed_updates = 0  # they may wait for the envs' next step, to run beside it
         self._passes: Passes | None = None
 
     @property

@@ -22,13 +22,15 @@ class ThreadShare:
 
     They wait for each other by spinning, so two runs that each take every core are both some 25 times slower.
     A number of threads that is stated in ``OMP_NUM_THREADS`` is left alone.
+
+    :param share: Of the cores, the most that torch may have.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
         self.is_open, self._original = True, th.get_num_threads()
         self._adjusts = self._original > 1 and "OMP_NUM_THREADS" not in os.environ
         if self._adjusts:
-            self._most, self._cores = min(self._original, core_count()), usable_cores()
+            self._most, self._cores = min(self._original, max(int(share * core_count()), 1)), usable_cores()
             self._looked_at, self._used = time.monotonic(), seconds_used_by_others(self._cores)
             th.set_num_threads(self._most)
 
