@@ -5,7 +5,10 @@ from stable_baselines3.common.torch_layers import NatureCNN
 
 
 class PlainCNN(NatureCNN):
-    """Any subclass counts as the user's own code, which runs as it does in SB3."""
+    """It is no plain stack of layers, so it runs as it does in SB3."""
+
+    def forward(self, observations):
+        return super().forward(observations)
 
 
 class Physics(gym.Wrapper):

@@ -1,28 +1,27 @@
 """SB3's Q-networks, run faster. The parameters stay as SB3 made them: precision and layout change per pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import partial
-from typing import Any
 
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor, NatureCNN
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy, QNetwork
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.networks.pong import PongCNN
+from sb3_pool_explore.networks.stacks import ACTIVATIONS, layers_of
 
 Forward = Callable[..., th.Tensor]
 ValueNetwork = QNetwork | QuantileNetwork
 
 _PRECISIONS = {"bf16": th.bfloat16, "fp32": th.float32}
 _SAMPLED_VALUES = 64
-_STATELESS = (nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU, nn.ReLU)
 
 
 def compute_dtype(precision: str, device: th.device) -> th.dtype:
@@ -62,14 +61,15 @@ def action_values(outputs: th.Tensor) -> th.Tensor:
 
 def is_standard(network: nn.Module) -> bool:
     """Whether it has only layers that we know (no user code, dropout or batch statistics), on a device that we do."""
-    if type(network) not in (QNetwork, QuantileNetwork) or network.activation_fn not in _STATELESS:
+    if type(network) not in (QNetwork, QuantileNetwork) or network.activation_fn not in ACTIVATIONS:
         return False
-    space, extractor = network.observation_space, type(network.features_extractor)
+    space, extractor = network.observation_space, network.get_submodule("features_extractor")
     if not isinstance(space, spaces.Box) or network.device.type not in ("cpu", "cuda"):
         return False
-    if extractor is FlattenExtractor:
+    if type(extractor) is FlattenExtractor:
         return len(space.shape) in (1, 2)
-    return extractor in (NatureCNN, PongCNN) and bool(network.normalize_images)
+    layers = layers_of(extractor) if network.normalize_images and is_image_space(space) else []
+    return bool(layers) and type(layers[0]) is nn.Conv2d
 
 
 def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
@@ -78,16 +78,16 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
     A convolutional extractor runs channels-last in ``dtype``. The head is always fp32, since the gaps between
     action values are often finer than bf16 can show.
     """
-    extractor: Any = network.features_extractor
+    extractor = network.features_extractor
     layers: list[Forward]
     if isinstance(extractor, FlattenExtractor):
         is_flat = len(network.observation_space.shape or ()) == 1
         layers = [] if is_flat else [partial(th.flatten, start_dim=1)]
     else:
-        first, *rest = list(extractor.cnn) + list(extractor.linear)
-        layers = [_bind_pixel_layer(first, network.observation_space.shape or (), dtype)]
-        layers += [_bind(layer, dtype) for layer in rest]
-    layers += [th.Tensor.float, *(_bind(layer, th.float32) for layer in head_of(network))]
+        first, *rest = layers_of(extractor)
+        assert isinstance(first, nn.Conv2d)
+        layers = [_bind_pixel_layer(first, network.observation_space.shape or (), dtype), *_bind_all(rest, dtype)]
+    layers += [th.Tensor.float, *_bind_all(head_of(network), th.float32)]
     if isinstance(network, QuantileNetwork):
         layers.append(partial(th.unflatten, dim=1, sizes=(network.n_quantiles, -1)))
 
@@ -136,34 +136,48 @@ class Binding:
             self._forward = None
 
 
+def _bind_all(layers: Iterable[nn.Module], dtype: th.dtype) -> list[Forward]:
+    bound: list[Forward] = []
+    may_overwrite = True  # the gradient of a layer with weights does not need its output
+    for layer in layers:
+        bound.append(th.relu_ if type(layer) is nn.ReLU and may_overwrite else _bind(layer, dtype))
+        may_overwrite = type(layer) in (nn.Conv2d, nn.Linear, nn.LayerNorm)
+    return bound
+
+
 def _bind(layer: nn.Module, dtype: th.dtype) -> Forward:
-    if type(layer) is nn.ReLU:
-        return th.relu_
     if type(layer) is nn.Linear:
-        return partial(F.linear, weight=layer.weight.to(dtype), bias=layer.bias.to(dtype))
+        return partial(F.linear, weight=layer.weight.to(dtype), bias=_cast(layer.bias, dtype))
     if type(layer) is nn.Conv2d:
         return _convolution(layer.weight, layer, layer.stride, dtype)
+    if type(layer) is nn.LayerNorm:
+        return lambda values: layer.forward(values.float()).to(dtype)
     return layer.forward
 
 
+def _cast(bias: th.Tensor | None, dtype: th.dtype) -> th.Tensor | None:
+    return None if bias is None else bias.to(dtype)
+
+
 def _convolution(weight: th.Tensor, layer: nn.Conv2d, stride: int | tuple[int, ...], dtype: th.dtype) -> Forward:
-    assert layer.bias is not None
     weight = weight.to(dtype, memory_format=th.channels_last)
-    return partial(F.conv2d, weight=weight, bias=layer.bias.to(dtype), stride=stride)
+    options = {"stride": stride, "padding": layer.padding, "dilation": layer.dilation, "groups": layer.groups}
+    return partial(F.conv2d, weight=weight, bias=_cast(layer.bias, dtype), **options)
 
 
 def _bind_pixel_layer(layer: nn.Conv2d, shape: tuple[int, ...], dtype: th.dtype) -> Forward:
-    """The first convolution, which has stride 4, on raw bytes. The division by 255 moves into its weights.
+    """The first convolution, on raw bytes. The division by 255 moves into its weights.
 
-    Where the sizes allow, each 4x4 block of pixels becomes 16 channels and the stride becomes 1. That is the same
-    function, in a shape that oneDNN and cuDNN run faster.
+    At stride 4, each 4x4 block of pixels becomes 16 channels and the stride becomes 1. That is the same function, in a
+    shape that oneDNN and cuDNN run faster.
     """
     weight = layer.weight / 255
-    if shape[1] % 4 or shape[2] % 4:
+    is_blocked = (layer.stride, layer.padding, layer.dilation, layer.groups) == ((4, 4), (0, 0), (1, 1), 1)
+    if not is_blocked or shape[1] % 4 or shape[2] % 4:
         convolve = _convolution(weight, layer, layer.stride, dtype)
         return lambda pixels: convolve(pixels.to(dtype, memory_format=th.channels_last))
-    margin = -layer.kernel_size[0] % 4
-    convolve = _convolution(F.pixel_unshuffle(F.pad(weight, (0, margin, 0, margin)), 4), layer, 1, dtype)
+    below, beside = (-size % 4 for size in layer.kernel_size)
+    convolve = _convolution(F.pixel_unshuffle(F.pad(weight, (0, beside, 0, below)), 4), layer, 1, dtype)
     return lambda pixels: convolve(_blocks_to_channels(pixels).to(dtype))
 
 
