@@ -16,12 +16,13 @@ from sb3_pool_explore.study.results import read_results
 from sb3_pool_explore.system.limits import core_count
 
 FOLDER = Path(os.environ.get("RESULTS_FOLDER", Path(__file__).parent / "results"))
+HAS_GPU = th.cuda.is_available()
 
 
 def machine():
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     name = re.search(r"model name\s*: (.*)", described)
-    gpu = th.cuda.get_device_name() if th.cuda.is_available() else None
+    gpu = th.cuda.get_device_name() if HAS_GPU else None
     return {
         "cpu": name[1] if name else platform.processor(),
         "cores": core_count(),
@@ -30,9 +31,9 @@ def machine():
     }
 
 
-def write_figures(name, rows):
+def write_figures(name, rows, on_gpu=HAS_GPU):
     """A row per line. A GPU's figures get a file of their own."""
-    file = FOLDER / f"{name}{'_gpu' * th.cuda.is_available()}.json"
+    file = FOLDER / f"{name}{'_gpu' * on_gpu}.json"
     file.parent.mkdir(parents=True, exist_ok=True)
     lines = ",\n  ".join(map(json.dumps, rows))
     file.write_text(f'{{"machine": {json.dumps(machine())},\n "rows": [\n  {lines}\n]}}\n')
