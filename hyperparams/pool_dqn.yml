@@ -7,21 +7,26 @@ atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
-  buffer_size: 300_000
+  buffer_size: 1_000_000
   learning_starts: 2000
   batch_size: 64
   steps_per_update: 16
-  n_steps: 6
+  n_steps: 3
   dueling: true
-  learning_rate: 5.0e-4
+  advantage_learning: 0.7
+  orthogonal_steps: true
+  learning_rate: 1.0e-3
   cooling_steps: 1_000_000
-  target_update_interval: 1000
+  target_update_interval: 64
+  tau: 0.04
   exploration_steps: 15_000
-  exploration_final_eps: 0.02
-  centered_weights: true
+  exploration_final_eps: 0.01
   policy_kwargs:
-    features_extractor_kwargs: {features_dim: 256}
-    optimizer_kwargs: {eps: 1.0e-5}
+    features_extractor_class: sb3_pool_explore.networks.compact.CompactCNN
+    net_arch: []
+    n_bins: 51
+    optimizer_class: torch.optim.AdamW
+    optimizer_kwargs: {eps: 1.0e-5, weight_decay: 0.2}
 
 default:
   policy: MlpPolicy

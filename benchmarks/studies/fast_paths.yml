@@ -6,6 +6,7 @@ evaluations: 2
 eval_episodes: 8
 
 settings:
+  preset: nature
   cooling_steps: 100_000
   n_timesteps: 20_000
 

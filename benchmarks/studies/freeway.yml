@@ -6,6 +6,7 @@ evaluations: 3
 eval_episodes: 1
 
 settings:
+  preset: nature
   cooling_steps: 100_000
   n_timesteps: 48_000
 

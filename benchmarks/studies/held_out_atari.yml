@@ -6,6 +6,7 @@ evaluations: 3
 eval_episodes: 4
 
 settings:
+  preset: nature
   cooling_steps: 100_000
   n_timesteps: 30_000
   env_kwargs: {max_num_frames_per_episode: 10_000}

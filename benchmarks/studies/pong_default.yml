@@ -1,4 +1,4 @@
-# The default distance reward beside no shaping, on the Atari preset.
+# The default distance reward beside no shaping, on the nature preset.
 #   sb3-pool study benchmarks/studies/pong_default.yml --out runs/pong_default
 title: Distance rewards beside no shaping
 seeds: 3
@@ -6,6 +6,7 @@ evaluations: 6
 eval_episodes: 1
 
 settings:
+  preset: nature
   cooling_steps: null
   n_timesteps: 120_000
 

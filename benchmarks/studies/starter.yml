@@ -5,6 +5,7 @@ evaluations: 1
 eval_episodes: 5
 
 settings:
+  preset: nature
   cooling_steps: null
   n_timesteps: 120_000
 

@@ -6,6 +6,7 @@ evaluations: 1
 eval_episodes: 5
 
 settings:
+  preset: nature
   cooling_steps: 100_000
   n_timesteps: 180_000
   env_kwargs: {repeat_action_probability: 0.25}

@@ -14,6 +14,7 @@ from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.errors import unknown
 from sb3_pool_explore.learning.losses import TD_LOSSES, Criterion, quantile_huber
 from sb3_pool_explore.networks.dueling import make_dueling, save_as_plain
+from sb3_pool_explore.networks.histogram import HistogramPolicy, histogram_loss, with_histograms
 from sb3_pool_explore.pool import Strategy
 from sb3_pool_explore.settings import Settings
 
@@ -24,7 +25,8 @@ class DoubleDQN(FastQLearning, DQN):  # type: ignore[misc]
     It takes all of ``DQN``'s arguments, with the same defaults, and those of :class:`FastQLearning`.
 
     :param dueling: Whether the last layer is a dueling head.
-    :param loss: ``"huber"`` or ``"squared"``.
+    :param loss: ``"huber"`` or ``"squared"``. With ``n_bins`` in ``policy_kwargs``, each value is a histogram of that
+        many bins, and the loss is cross-entropy instead.
     """
 
     _double, _log_name = True, "DQN"
@@ -64,6 +66,8 @@ class DoubleDQN(FastQLearning, DQN):  # type: ignore[misc]
         cooling_steps: int | None = None,
         precision: str = "auto",
         centered_weights: bool = False,
+        orthogonal_steps: bool = False,
+        advantage_learning: float = 0,
         overlap: bool = False,
         init_from: object = None,
         dueling: bool = False,
@@ -75,7 +79,12 @@ class DoubleDQN(FastQLearning, DQN):  # type: ignore[misc]
     def _criterion(self) -> Criterion:
         if self.loss not in TD_LOSSES:
             raise unknown("loss", self.loss, TD_LOSSES)
-        return TD_LOSSES[self.loss]
+        return histogram_loss if isinstance(self.policy, HistogramPolicy) else TD_LOSSES[self.loss]
+
+    def _setup_model(self) -> None:
+        if "n_bins" in self.policy_kwargs:
+            self.policy_class = with_histograms(self.policy_class)
+        super()._setup_model()
 
     def _shape_policy(self) -> None:
         super()._shape_policy()
@@ -126,6 +135,8 @@ class PoolDQN(Pooled, DoubleDQN):  # type: ignore[misc]
         cooling_steps: int | None = None,
         precision: str = "auto",
         centered_weights: bool = False,
+        orthogonal_steps: bool = False,
+        advantage_learning: float = 0,
         overlap: bool = False,
         init_from: object = None,
         dueling: bool = False,
@@ -177,6 +188,8 @@ class PoolQRDQN(Pooled, QRDQN):  # type: ignore[misc]
         cooling_steps: int | None = None,
         precision: str = "auto",
         centered_weights: bool = False,
+        orthogonal_steps: bool = False,
+        advantage_learning: float = 0,
         overlap: bool = False,
         init_from: object = None,
         source_models: object = None,

@@ -26,8 +26,16 @@ from sb3_pool_explore.errors import InputError, check_format
 from sb3_pool_explore.learning.learner import Learner, checksum
 from sb3_pool_explore.learning.losses import Criterion
 from sb3_pool_explore.learning.passes import ImitationBatch, UpdateRule
-from sb3_pool_explore.learning.replay import SB3_BUFFERS, FrameReplayBuffer, cut_episodes, is_refilling, make_room
+from sb3_pool_explore.learning.replay import (
+    SB3_BUFFERS,
+    FrameReplayBuffer,
+    cut_episodes,
+    is_halved,
+    is_refilling,
+    make_room,
+)
 from sb3_pool_explore.learning.schedules import cooled, epsilon_schedule
+from sb3_pool_explore.networks.compact import CompactCNN
 from sb3_pool_explore.networks.forward import compute_dtype, networks_of
 from sb3_pool_explore.networks.weights import start_centered
 from sb3_pool_explore.settings import Settings
@@ -52,6 +60,10 @@ class FastQLearning(OffPolicyAlgorithm):
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
     :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
         every update. Learning from pixels then starts much sooner. Frozen and pretrained layers start as they are.
+    :param orthogonal_steps: Whether each of the extractor's layers moves about equally far in all directions of its
+        step, as with Muon. Rare patterns are then learned sooner.
+    :param advantage_learning: From 0 to below 1: the share of an action's gap to the best that is taken off its target
+        (Bellemare et al. 2016). It widens the gaps, so that noise changes fewer choices, and keeps the best policy.
     :param overlap: Whether updates run while the envs step, as they do on a GPU. Each side gets half of the cores,
         and acting is one round of updates behind. It pays where the envs cost about as much as the updates.
     :param init_from: A source whose weights the learner starts from, for fine-tuning.
@@ -78,13 +90,15 @@ class FastQLearning(OffPolicyAlgorithm):
         cooling_steps: int | None,
         precision: str,
         centered_weights: bool,
+        orthogonal_steps: bool,
+        advantage_learning: float,
         overlap: bool,
         init_from: object,
         **sb3_arguments: Any,
     ) -> None:
         self.steps_per_update, self.exploration_steps = steps_per_update, exploration_steps
         self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
-        self.overlap = overlap
+        self.orthogonal_steps, self.advantage_learning, self.overlap = orthogonal_steps, advantage_learning, overlap
         is_new = sb3_arguments["_init_setup_model"]
         self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
         # These are saved, so that the model needs no side files when it becomes a source.
@@ -120,6 +134,8 @@ class FastQLearning(OffPolicyAlgorithm):
         for name in ("steps_per_update", "cooling_steps"):
             if (steps := getattr(self, name)) is not None and steps < 1:
                 raise InputError(f"{name} must be at least 1, or None, not {steps}.")
+        if not 0 <= self.advantage_learning < 1:
+            raise InputError(f"advantage_learning must be from 0 to below 1, not {self.advantage_learning}.")
         self._describe_env()
         self._setup_replay()
         # SB3 writes its own choice into these, where after a load it would pass for the user's.
@@ -148,10 +164,14 @@ class FastQLearning(OffPolicyAlgorithm):
         if self.replay_buffer_class is None and self.replay_buffer is None and is_image_space(self.observation_space):
             self.optimize_memory_usage = False  # it is needless, and `DQN.load` would refuse it
             options: Settings = {"frame_stack": self.frame_stack, "n_steps": self.n_steps, "gamma": self.gamma}
-            options |= {"device": self.device, "n_envs": self.n_envs, **self.replay_buffer_kwargs}
+            options |= {"device": self.device, "n_envs": self.n_envs, "halve": self._is_compact()}
+            options |= self.replay_buffer_kwargs
             self.replay_buffer = FrameReplayBuffer(
                 self.buffer_size, self.observation_space, self.action_space, **options
             )
+
+    def _is_compact(self) -> bool:
+        return self.policy_kwargs.get("features_extractor_class") is CompactCNN
 
     def _shape_policy(self) -> None:
         if self.centered_weights:
@@ -164,7 +184,15 @@ class FastQLearning(OffPolicyAlgorithm):
 
     def _new_learner(self, random_start: float | None) -> None:
         dtype = compute_dtype(self.precision, self.device)
-        rule = UpdateRule(self._criterion(), self._double, self.max_grad_norm, dtype, self.centered_weights)
+        rule = UpdateRule(
+            self._criterion(),
+            self._double,
+            self.max_grad_norm,
+            dtype,
+            self.centered_weights,
+            self.orthogonal_steps,
+            self.advantage_learning,
+        )
         self.learner = Learner(self.policy, rule, random_start)
 
     # Learning
@@ -195,6 +223,8 @@ class FastQLearning(OffPolicyAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         assert self.replay_buffer is not None
+        if is_halved(self.replay_buffer) and not self._is_compact():
+            raise InputError("The replay buffer has halved pictures, which only CompactCNN takes. Go on without it.")
         make_room(self.replay_buffer, self.n_envs, int(total_timesteps))
         if reset_num_timesteps or self._last_obs is None:
             cut_episodes(self.replay_buffer)

@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
     train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
     train.add_argument("--strategy", choices=["adaptive", "thesis"], help="who plays when (default: adaptive)")
-    train.add_argument("--preset", help="pool_dqn (default), large_batch, thesis or pong_paper")
+    train.add_argument("--preset", help="pool_dqn (default), nature, large_batch, thesis or pong_paper")
     train.add_argument("--distance", nargs="?", const="arrival", metavar="METRIC", help="add Pong's distance reward")
     train.add_argument(
         "--distance-form", metavar="FORM", help="how the distance becomes a reward; the paper's is two_phase"

@@ -15,12 +15,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.learning.passes import ImitationBatch, Passes, UpdateRule
 from sb3_pool_explore.learning.replay import is_ordinary
+from sb3_pool_explore.networks.compact import CompactCNN
 from sb3_pool_explore.networks.forward import ValueNetwork, networks_of
 from sb3_pool_explore.networks.weights import carry_fitting_layers
 from sb3_pool_explore.system.state import State
 
 _VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
 _BATCHES_PER_DRAW = 32
+_FITTING_SAMPLES = 512
 _WARM_START_UPDATES = 5000  # after this many, the learner's own weights are worth keeping
 
 
@@ -69,6 +71,8 @@ class Learner:
         :param imitation: Gives examples to imitate, if any, for a number of updates and a batch size.
         """
         self._notice_given_weights()
+        if not self.updates:
+            self._fit_first_layer(replay)
         if self.passes.is_outdated():
             self._passes = None
         owed, self.owed_updates = self.owed_updates, 0
@@ -79,6 +83,13 @@ class Learner:
             losses.append(self.passes.update(samples, steps, gamma, imitation(steps, batch_size)) / owed)
         self.updates += owed
         return reduce(th.add, losses)
+
+    def _fit_first_layer(self, replay: ReplayBuffer) -> None:
+        online, target = (network.features_extractor for network in networks_of(self.policy))
+        if isinstance(online, CompactCNN) and isinstance(target, CompactCNN) and online.patches.is_new():
+            online.patches.fit(replay.sample(_FITTING_SAMPLES).observations)
+            target.patches.load_state_dict(online.patches.state_dict())
+            self._passes = None
 
     def warm_start(self, source: ValueNetwork, donors: np.ndarray) -> bool:
         """Take over the source's layers that fit, if that loses nothing of the user's. Says whether it did."""

@@ -25,6 +25,11 @@ def td_targets(rewards: th.Tensor, discounts: th.Tensor, next_outputs: th.Tensor
     return th.addcmul(rewards, discounts, select(next_outputs, chooser.argmax(dim=1, keepdim=True)))
 
 
+def action_gaps(values: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    """How far each action's value is below the best."""
+    return values.amax(dim=1, keepdim=True) - select(values, actions)
+
+
 def quantile_huber(quantiles: th.Tensor, targets: th.Tensor) -> th.Tensor:
     """QR-DQN's loss (Dabney et al. 2018, eq. 10), in N log N operations where all pairs would take N squared.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import torch as th
@@ -10,11 +10,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 from sb3_pool_explore.envs.observations import Observations, take
-from sb3_pool_explore.learning.losses import Criterion, imitation_loss, select, td_pull, td_targets
+from sb3_pool_explore.learning.losses import Criterion, action_gaps, imitation_loss, select, td_pull, td_targets
 from sb3_pool_explore.learning.optimizers import FusedAdamStep, OptimizerStep
 from sb3_pool_explore.networks.forward import Binding, action_values, is_standard, networks_of
 from sb3_pool_explore.networks.graphs import Graphs, uses_graphs
-from sb3_pool_explore.networks.weights import filters_of, means_kept, trainable_layers
+from sb3_pool_explore.networks.histogram import HistogramNetwork
+from sb3_pool_explore.networks.weights import filters_of, means_kept, steps_orthogonalized, trainable_layers
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class UpdateRule:
     :param double: Whether the online network chooses the next action, rather than the target network.
     :param dtype: The precision of a standard convolutional extractor. Other networks run as they are.
     :param centered: Whether each of the extractor's filters keeps its mean weight.
+    :param orthogonal: Whether the steps of the extractor's layers are orthogonalised.
+    :param advantage_learning: The share of an action's gap to the best that is taken off its target.
     """
 
     criterion: Criterion
@@ -32,6 +35,8 @@ class UpdateRule:
     max_grad_norm: float | None
     dtype: th.dtype
     centered: bool
+    orthogonal: bool
+    advantage_learning: float
 
 
 class ImitationBatch(NamedTuple):
@@ -50,6 +55,7 @@ class Passes:
         th.empty(30 * 2**20, dtype=th.uint8)
         self._policy, self._rule = policy, rule
         self._network, target = networks_of(policy)
+        self._values = partial(action_values, self._network)
         self._standard = is_standard(self._network)
         self.graphs: Graphs | None = None
         if FusedAdamStep.suits(policy.optimizer):
@@ -59,8 +65,12 @@ class Passes:
                 self.graphs = Graphs(policy.device, fused.changed_tensors)
         else:
             self._optimize = OptimizerStep(policy.optimizer, rule.max_grad_norm)
-        layers = trainable_layers(self._network.features_extractor) if rule.centered else []
-        self._centered = [filters_of(layer) for layer in layers]
+        filters = (
+            [filters_of(layer) for layer in trainable_layers(self._network.features_extractor)]
+            if rule.centered or rule.orthogonal
+            else []
+        )
+        self._centered, self._orthogonal = filters * rule.centered, filters * rule.orthogonal
         self._online = Binding(self._network, rule.dtype, reuse=self.graphs is None)
         self._target = Binding(target, rule.dtype, reuse=self.graphs is None)
         self._optimizer_state, self._layout = policy.optimizer.state, self._present_layout()
@@ -102,7 +112,7 @@ class Passes:
     def _action_values(self, observations: Observations) -> th.Tensor:
         self._set_training(False)
         with th.no_grad():
-            return action_values(self._online()(observations))
+            return self._values(self._online()(observations))
 
     def _gradient_steps(
         self,
@@ -132,19 +142,26 @@ class Passes:
         online = self._online()
         with th.no_grad():
             self._set_training(False)  # choosing the next action must not move batch statistics
-            chooser = action_values(online(next_observations) if self._rule.double else next_outputs)
-            targets = td_targets(rewards, discounts, next_outputs, chooser)
+            chooser = self._values(online(next_observations) if self._rule.double else next_outputs)
+            targets = td_targets(rewards, discounts, self._as_returns(next_outputs), chooser)
         self._set_training(True)
-        predicted = select(online(observations), actions)
+        outputs = online(observations)
+        if self._rule.advantage_learning:
+            targets -= self._rule.advantage_learning * action_gaps(self._values(outputs.detach()), actions)
+        predicted = select(outputs, actions)
         loss = td_loss = self._rule.criterion(predicted, targets)
         if imitation:
             seen, advised, weight = imitation
-            pull = weight * td_pull(predicted.detach(), targets)
-            loss = loss + pull * imitation_loss(action_values(online(seen)), advised)
-        with means_kept(self._centered):
+            pull = weight * td_pull(select(self._as_returns(outputs.detach()), actions), targets)
+            loss = loss + pull * imitation_loss(self._values(online(seen)), advised)
+        with means_kept(self._centered), steps_orthogonalized(self._orthogonal):
             self._optimize(loss)
         self._online.expire()
         return td_loss.detach()
+
+    def _as_returns(self, outputs: th.Tensor) -> th.Tensor:
+        """Values and quantiles are in the units of reward already."""
+        return self._values(outputs) if isinstance(self._network, HistogramNetwork) else outputs
 
 
 def _split(column: Observations, parts: int) -> list[Observations]:

@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.frames import NEXT_OBSERVATION, OBSERVATION, FrameStore
+from sb3_pool_explore.networks.compact import halved
 from sb3_pool_explore.system.limits import free_memory
 
 _REFILL_STEPS = 20_000
@@ -23,6 +24,8 @@ class _Stacks:
         self.shape = (size, n_envs, *store.shape)
 
     def __setitem__(self, position: int, stacks: np.ndarray) -> None:
+        if stacks.shape[1:] != self._store.shape:
+            stacks = halved(th.from_numpy(stacks)).numpy()
         self._store.write(self._which, position, stacks)
 
     def __getitem__(self, index: Any) -> th.Tensor:
@@ -34,6 +37,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
     """Replay for channels-first images, at one frame a transition. Sampling and n-step returns are SB3's own.
 
     :param frame_stack: Frames in an observation. A wrong number costs memory, never correctness.
+    :param halve: Whether pictures are kept and sampled at half their height and width, for ``CompactCNN``.
     """
 
     format_version = 1
@@ -49,6 +53,7 @@ class FrameReplayBuffer(NStepReplayBuffer):
         *,
         frame_stack: int = 4,
         n_steps: int = 1,
+        halve: bool = False,
         **kwargs: Any,
     ) -> None:
         nothing = spaces.Box(0, 255, (0,), np.uint8)
@@ -56,7 +61,9 @@ class FrameReplayBuffer(NStepReplayBuffer):
         self.observation_space, self.obs_shape = observation_space, observation_space.shape or ()
         self.format_version = self.format_version  # stored with each saved buffer
         depth = 1 if self.obs_shape[0] % frame_stack else frame_stack
-        self.frames = FrameStore(self.buffer_size, n_envs, self.obs_shape, depth, self.device)
+        channels, height, width = self.obs_shape
+        kept = (channels, height // 2, width // 2) if halve else self.obs_shape
+        self.frames = FrameStore(self.buffer_size, n_envs, kept, depth, self.device)
         self.observations, self.next_observations = (  # type: ignore[assignment]
             _Stacks(self.frames, which, self.buffer_size, n_envs) for which in (OBSERVATION, NEXT_OBSERVATION)
         )
@@ -71,6 +78,10 @@ SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 def is_ordinary(buffer: ReplayBuffer) -> bool:
     """Whether we know all that the buffer holds and does."""
     return type(buffer) in (*SB3_BUFFERS, FrameReplayBuffer)
+
+
+def is_halved(buffer: ReplayBuffer) -> bool:
+    return isinstance(buffer, FrameReplayBuffer) and buffer.frames.shape != tuple(buffer.obs_shape)
 
 
 def cut_episodes(buffer: ReplayBuffer) -> None:

@@ -7,6 +7,8 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_pool_explore.networks.forward import outputs_per_action
+
 
 class DuelingHead(nn.Module):
     """Q = V + A - mean(A) (Wang et al. 2016), with V and A read from the same hidden layer.
@@ -14,16 +16,25 @@ class DuelingHead(nn.Module):
     That is linear in the hidden layer, so the state dict holds the equal ``nn.Linear`` and loses nothing.
     """
 
-    def __init__(self, layer: nn.Linear) -> None:
+    def __init__(self, layer: nn.Linear, n_bins: int | None) -> None:
         super().__init__()
+        self._rows = (n_bins, -1) if n_bins else (-1,)  # with histograms, each bin has its own V
+        self._action_dim = len(self._rows) - 1
         self.weight, self.bias = layer.weight, layer.bias
-        self.value_weight = nn.Parameter(layer.weight.detach().mean(dim=0))
-        self.value_bias = nn.Parameter(layer.bias.detach().mean(dim=0))
+        self.value_weight = nn.Parameter(self._mean(layer.weight.detach()))
+        self.value_bias = nn.Parameter(self._mean(layer.bias.detach()))
+
+    def _mean(self, advantages: th.Tensor) -> th.Tensor:
+        return advantages.unflatten(0, self._rows).mean(dim=self._action_dim)
+
+    def _folded(self, advantages: th.Tensor, value: th.Tensor) -> th.Tensor:
+        shift = (value - self._mean(advantages)).unsqueeze(self._action_dim)
+        return (advantages.unflatten(0, self._rows) + shift).view_as(advantages)
 
     def folded(self) -> dict[str, th.Tensor]:
         return {
-            "weight": self.weight - self.weight.mean(dim=0) + self.value_weight,
-            "bias": self.bias - self.bias.mean(dim=0) + self.value_bias,
+            "weight": self._folded(self.weight, self.value_weight),
+            "bias": self._folded(self.bias, self.value_bias),
         }
 
     def forward(self, hidden: th.Tensor) -> th.Tensor:
@@ -35,14 +46,14 @@ class DuelingHead(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name in ("weight", "bias"):
             if prefix + name in state_dict:
-                state_dict[f"{prefix}value_{name}"] = state_dict[prefix + name].mean(dim=0)
+                state_dict[f"{prefix}value_{name}"] = self._mean(state_dict[prefix + name])
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def make_dueling(policy: DQNPolicy) -> None:
     """Give both of the policy's networks a dueling head. Its optimiser's saved state still fits a plain DQN."""
     for network in (policy.q_net, policy.q_net_target):
-        network.q_net[-1] = DuelingHead(network.q_net[-1])  # type: ignore[arg-type]
+        network.q_net[-1] = DuelingHead(network.q_net[-1], outputs_per_action(network))  # type: ignore[arg-type]
     head = policy.q_net.q_net[-1]
     policy.optimizer.param_groups[-1]["params"] += [head.value_weight, head.value_bias]
     save_as_plain(policy.optimizer)

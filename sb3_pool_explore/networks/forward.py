@@ -15,6 +15,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_pool_explore.errors import unknown
+from sb3_pool_explore.networks.compact import WhitenedPatches
+from sb3_pool_explore.networks.histogram import HistogramNetwork, histogram_values
 from sb3_pool_explore.networks.stacks import ACTIVATIONS, layers_of
 
 Forward = Callable[..., th.Tensor]
@@ -54,14 +56,23 @@ def networks_of(policy: BasePolicy) -> tuple[ValueNetwork, ValueNetwork]:
     return policy.q_net, policy.q_net_target
 
 
-def action_values(outputs: th.Tensor) -> th.Tensor:
-    """Q-values from a network's outputs, which may be quantiles of shape (batch, quantiles, actions)."""
+def outputs_per_action(network: ValueNetwork) -> int | None:
+    """The number of quantiles or bins, for a network whose outputs have shape (batch, that number, actions)."""
+    if isinstance(network, HistogramNetwork):
+        return network.n_bins
+    return network.n_quantiles if isinstance(network, QuantileNetwork) else None
+
+
+def action_values(network: ValueNetwork, outputs: th.Tensor) -> th.Tensor:
+    """Q-values from the outputs of its :func:`bind` or :class:`Binding`."""
+    if isinstance(network, HistogramNetwork):
+        return histogram_values(outputs)
     return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
 
 
 def is_standard(network: nn.Module) -> bool:
     """Whether it has only layers that we know (no user code, dropout or batch statistics), on a device that we do."""
-    if type(network) not in (QNetwork, QuantileNetwork) or network.activation_fn not in ACTIVATIONS:
+    if type(network) not in (QNetwork, QuantileNetwork, HistogramNetwork) or network.activation_fn not in ACTIVATIONS:
         return False
     space, extractor = network.observation_space, network.get_submodule("features_extractor")
     if not isinstance(space, spaces.Box) or network.device.type not in ("cpu", "cuda"):
@@ -69,11 +80,11 @@ def is_standard(network: nn.Module) -> bool:
     if type(extractor) is FlattenExtractor:
         return len(space.shape) in (1, 2)
     layers = layers_of(extractor) if network.normalize_images and is_image_space(space) else []
-    return bool(layers) and type(layers[0]) is nn.Conv2d
+    return bool(layers) and isinstance(layers[0], nn.Conv2d)
 
 
 def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
-    """The function that a standard network computes with its present weights. Gradients reach the parameters.
+    """A standard network's values, quantiles or logits, with its present weights. Gradients reach the parameters.
 
     A convolutional extractor runs channels-last in ``dtype``. The head is always fp32, since the gaps between
     action values are often finer than bf16 can show.
@@ -88,8 +99,8 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
         assert isinstance(first, nn.Conv2d)
         layers = [_bind_pixel_layer(first, network.observation_space.shape or (), dtype), *_bind_all(rest, dtype)]
     layers += [th.Tensor.float, *_bind_all(head_of(network), th.float32)]
-    if isinstance(network, QuantileNetwork):
-        layers.append(partial(th.unflatten, dim=1, sizes=(network.n_quantiles, -1)))
+    if count := outputs_per_action(network):
+        layers.append(partial(th.unflatten, dim=1, sizes=(count, -1)))
 
     def forward(values: th.Tensor) -> th.Tensor:
         for layer in layers:
@@ -113,7 +124,8 @@ class Binding:
         # Without convolutions nothing is converted, so one binding reads the live weights for good.
         self._lasting = not is_standard(network) or isinstance(network.features_extractor, FlattenExtractor)
         if not is_standard(network):  # the user's code may write to its input, which is still needed
-            self._forward = lambda observations: network(deepcopy(observations))
+            outputs = network.logits if isinstance(network, HistogramNetwork) else network
+            self._forward = lambda observations: outputs(deepcopy(observations))
         elif self._lasting:
             self._forward = bind(network, dtype)
         else:
@@ -171,14 +183,23 @@ def _bind_pixel_layer(layer: nn.Conv2d, shape: tuple[int, ...], dtype: th.dtype)
     At stride 4, each 4x4 block of pixels becomes 16 channels and the stride becomes 1. That is the same function, in a
     shape that oneDNN and cuDNN run faster.
     """
+    if isinstance(layer, WhitenedPatches):
+        convolve = _convolution(layer.pixel_weight(), layer, layer.stride, dtype)
+        background = _channels_last(layer.background[None], dtype)
+        return lambda pixels: convolve(_channels_last(layer.small(pixels), dtype).sub_(background))
     weight = layer.weight / 255
     is_blocked = (layer.stride, layer.padding, layer.dilation, layer.groups) == ((4, 4), (0, 0), (1, 1), 1)
     if not is_blocked or shape[1] % 4 or shape[2] % 4:
         convolve = _convolution(weight, layer, layer.stride, dtype)
-        return lambda pixels: convolve(pixels.to(dtype, memory_format=th.channels_last))
+        return lambda pixels: convolve(_channels_last(pixels, dtype))
     below, beside = (-size % 4 for size in layer.kernel_size)
     convolve = _convolution(F.pixel_unshuffle(F.pad(weight, (0, beside, 0, below)), 4), layer, 1, dtype)
     return lambda pixels: convolve(_blocks_to_channels(pixels).to(dtype))
+
+
+def _channels_last(pixels: th.Tensor, dtype: th.dtype) -> th.Tensor:
+    """A copy, made in half the time that ``to`` takes."""
+    return th.stack(pixels.unbind(1), dim=3).to(dtype).permute(0, 3, 1, 2)
 
 
 def _blocks_to_channels(pixels: th.Tensor) -> th.Tensor:

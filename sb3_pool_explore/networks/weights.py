@@ -1,4 +1,4 @@
-"""Where a network's weights start (centred, or from a source), and keeping them centred."""
+"""Where a network's weights start (centred, or from a source), and how their steps are shaped."""
 
 import math
 from collections.abc import Iterator
@@ -14,6 +14,8 @@ from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.networks.forward import ValueNetwork, is_standard
 
 _FIRST_LAYER_GAIN = 4  # sprites cover a small part of a filter, so little of the picture is left once it is centred
+_NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
+_TINY = 1e-20
 
 
 def trainable_layers(extractor: nn.Module) -> list[nn.Conv2d | nn.Linear]:
@@ -54,6 +56,32 @@ def means_kept(layers: list[th.Tensor]) -> Iterator[None]:
         filters.sub_(filters.mean(dim=1, keepdim=True) - means)
 
 
+@contextmanager
+def steps_orthogonalized(layers: list[th.Tensor]) -> Iterator[None]:
+    """Make each matrix's change about equally large in all of its directions, and keep its length.
+
+    This is Muon's idea (Jordan et al. 2024), applied to the step of whatever optimiser made the change.
+    """
+    before = [filters.clone() for filters in layers]
+    yield
+    for filters, old in zip(layers, before, strict=True):
+        step = filters - old
+        length = step.norm()
+        even = _orthogonalized(step / length.clamp(min=_TINY))
+        filters.copy_(old.addcmul_(even, length / even.norm().clamp(min=_TINY)))
+
+
+def _orthogonalized(matrix: th.Tensor) -> th.Tensor:
+    """Newton-Schulz steps, which take singular values between 0 and 1 to near 1."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    for _ in range(_NEWTON_SCHULZ_STEPS):
+        gram = matrix @ matrix.T
+        matrix = th.addmm(matrix, th.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
+    return matrix
+
+
 def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> None:
     """Copy a source's weights into a network of its architecture. Action i takes the head of action ``donors[i]``."""
     weights, own = _weights_for_actions(source, donors), network.state_dict()
@@ -62,7 +90,7 @@ def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarra
         if shapes[0] != shapes[1]:
             raise InputError(
                 f"its layer {name} is {shapes[0]} where the learner's is {shapes[1]}. "
-                "Give the learner the source's algorithm and policy_kwargs."
+                "Give the learner the source's algorithm and policy_kwargs. For a starter agent, use preset('nature')."
             )
     network.load_state_dict(weights)
 

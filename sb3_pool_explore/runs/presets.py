@@ -49,7 +49,8 @@ def extended(entry: Settings, env_id: str) -> Settings:
 def preset(name: str = "atari", env_id: str = "PongNoFrameskip-v4") -> Settings:
     """The algorithm's arguments from a preset: ``PoolDQN("CnnPolicy", env, **preset("atari"))``.
 
-    :param name: ``"atari"``, ``"large_batch"``, ``"thesis"``, ``"pong_paper"``, ``"pool_dqn"`` or ``"pool_qrdqn"``.
+    :param name: ``"atari"``, ``"nature"``, ``"nature_qrdqn"``, ``"large_batch"``, ``"thesis"``, ``"pong_paper"``,
+        ``"pool_dqn"`` or ``"pool_qrdqn"``.
     :param env_id: Chooses among the entries of the last two, which also cover classic control.
     """
     return algorithm_arguments(entry_for(env_id, preset_file(name)))

@@ -66,9 +66,10 @@ class PolicyActor(Actor):
             return self._recur(observations, memories, deterministic)
         if self._forward is None and self.value_network is not None and is_standard(self.value_network):
             self._forward = bind(self.value_network, self._dtype)
-        if self._forward is None:
+        if self._forward is None or self.value_network is None:
             return self.policy.predict(observations, deterministic=deterministic)[0]
-        return action_values(self._forward(obs_as_tensor(observations, self._device))).cpu().numpy().argmax(axis=1)
+        outputs = self._forward(obs_as_tensor(observations, self._device))
+        return action_values(self.value_network, outputs).cpu().numpy().argmax(axis=1)
 
     def _recur(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         blank = np.zeros((2, *self.policy.lstm_hidden_state_shape), np.float32)  # type: ignore[misc]

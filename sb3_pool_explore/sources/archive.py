@@ -19,6 +19,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.networks.histogram import HistogramPolicy, with_histograms
 from sb3_pool_explore.sources.actors import IDLE_PARTS
 from sb3_pool_explore.sources.reprs import read_policy_kwargs, read_space, space_kind
 
@@ -119,6 +120,7 @@ def build_policy(data: dict[str, Any], weights: Weights, stated_kwargs: dict[str
         policy_class = _policy_class(data["policy_class"].get("__module__", ""), weights)
         observations, actions = read_space(data["observation_space"]), read_space(data["action_space"])
         kwargs = read_policy_kwargs(data.get("policy_kwargs") or {}, stated_kwargs)
+        policy_class = with_histograms(policy_class) if "n_bins" in kwargs else policy_class
         kwargs.setdefault("features_extractor_class", _default_extractor(observations, weights))
         if issubclass(policy_class, ActorCriticPolicy):
             weights, widths = _modern_actor(weights)
@@ -151,7 +153,7 @@ def check_discrete(kind: str) -> None:
 def _policy_class(module: str, weights: Weights) -> Any:
     layers = {name.partition(".")[0] for name in weights}
     known = [policy for layer, policy in _POLICY_BY_LAYER.items() if layer in layers]
-    if not known or not module.startswith(("stable_baselines3.", "sb3_contrib.")):
+    if not known or not module.startswith(("stable_baselines3.", "sb3_contrib.", HistogramPolicy.__module__)):
         raise InputError(
             f"its policy class (from {module}) is not one we know. Load it yourself and pass the live model."
         )
