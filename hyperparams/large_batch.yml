@@ -4,4 +4,3 @@ atari:
   extends: pool_dqn
   widen: 4
   n_timesteps: 10_000_000
-  buffer_size: 1_000_000

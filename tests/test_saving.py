@@ -23,7 +23,9 @@ pytestmark = pytest.mark.usefixtures("device")
 
 @pytest.mark.cpu_only
 def test_a_dueling_pool_model_opens_and_trains_in_plain_dqn_without_this_package():
-    model = PoolDQN("CnnPolicy", make_atari_vec_env("Breakout"), source_models="held", **preset() | SMALL).learn(100)
+    model = PoolDQN(
+        "CnnPolicy", make_atari_vec_env("Breakout"), source_models="held", **preset("nature") | SMALL
+    ).learn(100)
     model.save("model")
     batch = model.replay_buffer.sample(4).observations
     th.save((batch, model.q_net(batch).detach()), "expected.pt")
@@ -161,7 +163,7 @@ def test_fine_tuning_carries_the_head_across_joysticks(algorithm):
 def test_fine_tuning_names_a_layer_that_differs():
     source = DQN("CnnPolicy", Echo(space=images()), **SMALL)
     with pytest.raises(InputError, match=r"linear.*512.*256.*policy_kwargs"):
-        DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, **preset() | SMALL)
+        DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, **preset("nature") | SMALL)
 
 
 @pytest.mark.parametrize("way", ["custom_objects", "kwargs"])

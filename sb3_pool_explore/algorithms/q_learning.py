@@ -108,7 +108,6 @@ class FastQLearning(OffPolicyAlgorithm):
         self.observation_scales: list[list] | None = None
         self._training_normalizer: VecNormalize | None = None
         self._first_run_steps = 0
-        self._latest_loss: th.Tensor | None = None
         super().__init__(**sb3_arguments)
         if is_new:
             self._note_normalizer()
@@ -306,7 +305,7 @@ class FastQLearning(OffPolicyAlgorithm):
             self._log_loss()
             self._update_learning_rate(self.policy.optimizer)
             replay, normalizer = self.replay_buffer, self._vec_normalize_env
-            self._latest_loss = self.learner.train(replay, normalizer, batch_size, self.gamma, self._imitation_batch)
+            self.learner.train(replay, normalizer, batch_size, self.gamma, self._imitation_batch)
             self._n_updates += owed
 
     def _imitation_batch(self, steps: int, batch_size: int) -> ImitationBatch | None:
@@ -320,8 +319,8 @@ class FastQLearning(OffPolicyAlgorithm):
 
     def _log_loss(self) -> None:
         """Reading the loss waits for the GPU, so it is left until the GPU is idle."""
-        if self._latest_loss is not None:
-            loss, self._latest_loss = self._latest_loss.item(), None
+        if self.learner.unread_loss is not None:
+            loss, self.learner.unread_loss = self.learner.unread_loss.item(), None
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             self.logger.record("train/loss", loss)
             if not math.isfinite(loss):
@@ -371,7 +370,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.learner.random_start = None
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["learner", "_own_schedule", "_training_normalizer", "_latest_loss", *_WHILE_LEARNING]
+        own = ["learner", "_own_schedule", "_training_normalizer", *_WHILE_LEARNING]
         return [*super()._excluded_save_params(), *own, "learn"]  # that is an attribute while the zoo runs it
 
     def __getstate__(self) -> Settings:

@@ -37,6 +37,7 @@ class Learner:
         self._device = policy.device
         self.updates = 0
         self.owed_updates = 0  # they may wait for the envs' next step, to run beside it
+        self.unread_loss: th.Tensor | None = None  # the mean TD loss of the latest updates
         self._passes: Passes | None = None
 
     @property
@@ -65,8 +66,8 @@ class Learner:
         batch_size: int,
         gamma: float,
         imitation: Callable[[int, int], ImitationBatch | None],
-    ) -> th.Tensor:
-        """Make the updates that are owed. Gives their mean TD loss.
+    ) -> None:
+        """Make the updates that are owed.
 
         :param imitation: Gives examples to imitate, if any, for a number of updates and a batch size.
         """
@@ -82,7 +83,7 @@ class Learner:
             samples = replay.sample(steps * batch_size, env=normalizer)
             losses.append(self.passes.update(samples, steps, gamma, imitation(steps, batch_size)) / owed)
         self.updates += owed
-        return reduce(th.add, losses)
+        self.unread_loss = reduce(th.add, losses)
 
     def _fit_first_layer(self, replay: ReplayBuffer) -> None:
         online, target = (network.features_extractor for network in networks_of(self.policy))
@@ -109,12 +110,12 @@ class Learner:
 
     def state_dict(self) -> State:
         own = {"updates": self.updates, "owed_updates": self.owed_updates, "random_start": self.random_start}
-        return policy_state(self.policy) | own
+        return policy_state(self.policy) | own | {"unread_loss": self.unread_loss}
 
     def load_state_dict(self, state: State) -> None:
         load_policy_state(self.policy, state)
         self.updates, self.owed_updates = state["updates"], state["owed_updates"]
-        self.random_start, self._passes = state["random_start"], None
+        self.random_start, self.unread_loss, self._passes = state["random_start"], state.get("unread_loss"), None
 
     def __getstate__(self) -> State:
         return vars(self) | {"_passes": None}  # a copy's closures would go on training the original
