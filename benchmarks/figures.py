@@ -12,19 +12,23 @@ from pathlib import Path
 
 import torch as th
 
+from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.study.results import read_results
 from sb3_pool_explore.system.limits import core_count
 
 FOLDER = Path(os.environ.get("RESULTS_FOLDER", Path(__file__).parent / "results"))
 HAS_GPU = th.cuda.is_available()
+HAS_BF16 = compute_dtype("auto", th.device("cpu")) == th.bfloat16
 
 
 def machine():
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
-    name = re.search(r"model name\s*: (.*)", described)
+    name, family = (re.search(rf"{key}\s*: (.*)", described) for key in ("model name", "cpu family"))
     gpu = th.cuda.get_device_name() if HAS_GPU else None
     return {
         "cpu": name[1] if name else platform.processor(),
+        "cpu_family": family and int(family[1]),
+        "bf16": HAS_BF16,
         "cores": core_count(),
         "gpu": gpu,
         "torch": th.__version__,

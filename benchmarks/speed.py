@@ -21,13 +21,16 @@ from importlib.util import find_spec
 from statistics import fmean
 from typing import NamedTuple
 
+import psutil
 import torch as th
-from figures import write_figures
+from figures import HAS_BF16, write_figures
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
+from torch import nn
 
 from sb3_pool_explore import PoolDQN, PoolQRDQN, cli, make_atari_vec_env, preset
 from sb3_pool_explore.sources.finding import starter_games
@@ -61,8 +64,25 @@ def mlp(algorithm, n_envs=1):
     algorithm("MlpPolicy", make_vec_env("MountainCar-v0", n_envs), **EQUAL | rhythm).learn(ENDLESS)
 
 
-def with_preset(game, name="atari", n_envs=N_ENVS):
-    PoolDQN("CnnPolicy", make_atari_vec_env(game, n_envs, 0), seed=0, **preset(name)).learn(ENDLESS)
+def with_preset(game, name="atari", n_envs=N_ENVS, cores=None, **changes):
+    if cores:
+        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:cores])
+        th.set_num_threads(cores)
+    PoolDQN("CnnPolicy", make_atari_vec_env(game, n_envs, 0), seed=0, **preset(name) | changes).learn(ENDLESS)
+
+
+class OwnStack(BaseFeaturesExtractor):
+    """An extractor as a user writes one. It is the network of Mnih et al. 2013."""
+
+    def __init__(self, space):
+        super().__init__(space, 256)
+        self.first, self.second, self.dense = nn.Conv2d(4, 16, 8, 4), nn.Conv2d(16, 32, 4, 2), nn.Linear(2592, 256)
+
+    def forward(self, x):
+        return self.dense(self.second(self.first(x).relu()).relu().flatten(1)).relu()
+
+
+OWN_STACK = {"features_extractor_class": OwnStack, "net_arch": []}
 
 
 def command(line):
@@ -103,7 +123,11 @@ CASES = {
     "mlp": Case("sb3-mlp", lambda _: mlp(PoolDQN)),
     "sb3-mlp-16": Case(None, lambda _: mlp(DQN, 16)),
     "mlp-16": Case("sb3-mlp-16", lambda _: mlp(PoolDQN, 16)),
-    "python": Case(None, with_preset),
+    "sb3-own-stack": Case(None, lambda game: on_sb3_pipeline(game, DQN, policy_kwargs=OWN_STACK)),
+    "own-stack": Case("sb3-own-stack", lambda game: native(game, policy_kwargs=OWN_STACK)),
+    "one-core": Case(None, lambda game: with_preset(game, cores=1)),
+    "python": Case("one-core", with_preset),
+    "overlap": Case("one-core", lambda game: with_preset(game, overlap=True)),
     "command": Case("python", lambda game: command(f"train {game} --steps 1e5 --sources --out")),
     "zoo": Case("python", lambda game: command(f"zoo train --algo pool_dqn --env {game}NoFrameskip-v4 -f")),
     "sb3-16-subprocesses": Case(
@@ -146,7 +170,7 @@ def main():
     arguments = parser.parse_args()
     device = th.cuda.get_device_name() if th.cuda.is_available() else "no GPU"
     print(f"{arguments.game}, {th.get_num_threads()} threads, {device}, torch {th.__version__}")
-    print(f"{'case':22}{'steps/s':>9}{'ratio':>7}  {'to':11}{'first step':>11}")
+    print(f"{'case':22}{'steps/s':>9}{'ratio':>7}  {'to':14}{'first step':>11}")
     wanted = arguments.cases or [name for name, case in CASES.items() if case.by_default]
     speeds, rows = {}, []
     for name in dict.fromkeys(one for case in wanted for one in (CASES[case].peer, case) if one):
@@ -155,10 +179,10 @@ def main():
             runs = [pool.submit(measure, name, arguments.game, arguments.seconds) for _ in range(at_once)]
         speeds[name], wait = map(fmean, zip(*(run.result() for run in runs), strict=True))
         ratio, peer = (f"{speeds[name] / speeds[peer]:.2f}", peer) if peer in speeds else ("", "")
-        print(f"{name:22}{speeds[name]:9,.0f}{ratio:>7}  {peer:11}{wait:10.1f}s", flush=True)
+        print(f"{name:22}{speeds[name]:9,.0f}{ratio:>7}  {peer:14}{wait:10.1f}s", flush=True)
         rows.append({"case": name, "game": arguments.game, "steps_per_second": round(speeds[name])})
         rows[-1] |= {"ratio": float(ratio), "to": peer} if peer else {}
-    write_figures("speed", rows)
+    write_figures("speed" if HAS_BF16 else "speed_without_bf16", rows)
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "sb3_pool_explore", "--help"], check=True, capture_output=True)
     print(f"sb3-pool --help took {time.perf_counter() - started:.2f}s")

@@ -22,7 +22,7 @@ _ARRAY = "numpy array"  # the one key of a dict that holds an array as a tensor
 def save_state(state: State, path: Path) -> None:
     raw = io.BytesIO()
     th.save(_packed(state), raw)
-    with atomic_write(path) as file:  # Atari frames shrink some fifty times, faster than a disk would take them
+    with atomic_write(path) as file:  # Atari frames shrink tens of times, faster than a disk would take them
         file.write(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(raw.getbuffer()))
 
 
