@@ -114,7 +114,7 @@ def train(game, seed, variant, is_over):
 
 def run(game, seed, variant, minutes):
     words = [game, str(seed), *(f"{key}={value}" for key, value in variant.items())]
-    name = "reach/" + "_".join(words + [f"{minutes:g}min"] * bool(minutes))
+    name = "reach/" + "_".join([*words, f"{minutes:g}min"] if minutes else words)
     if (FOLDER / f"{name}.json").exists():
         return
     speeds = peer_speeds(game)
