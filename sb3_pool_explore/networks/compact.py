@@ -1,4 +1,4 @@
-"""A network for small sprites on a still background, at a seventh of the Nature CNN's arithmetic."""
+"""A network for small sprites on a still background, at a ninth of the Nature CNN's arithmetic."""
 
 from typing import cast
 
