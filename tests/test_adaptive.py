@@ -43,7 +43,7 @@ def test_adaptive_drops_a_source_that_the_learner_passes():
     assert helper.overtaken_at and helper.taught_steps < 4500
     assert model.scoreboard.teacher is None
     assert model.predict(np.zeros(4), deterministic=True)[0] == 4
-    assert f"overtook it at step {helper.overtaken_at:,}" in str(model.pool_summary())
+    assert f"drew level at step {helper.overtaken_at:,}" in str(model.pool_summary())
 
 
 def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import SMALL, Echo, always
+from scipy import stats
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor
@@ -14,15 +15,21 @@ from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.study import analysis
 from sb3_pool_explore.study.report import write_report
 from sb3_pool_explore.study.results import Curve, Results, read_results
-from sb3_pool_explore.study.statistics import estimate, first_reaching, mean_interval
+from sb3_pool_explore.study.statistics import (
+    difference,
+    first_reaching,
+    interquartile_mean,
+    mean_interval,
+    median_interval,
+)
 
 STEPS = np.array([0, 100, 200])
 
 
-def made_up(gain, seeds, generator):
+def made_up(gain, seeds, generator, head_start=0):
     curves = [
         Curve("task", method, str(seed), STEPS, STEPS / 100 + lift + generator.normal(size=3))
-        for method, lift in (("alone", 0), ("pool", gain))
+        for method, lift in (("alone", 0), ("pool", head_start + gain * STEPS / 100))
         for seed in range(seeds)
     ]
     return Results("made up", "alone", curves)
@@ -43,14 +50,52 @@ def test_the_answer_says_no_more_than_the_data(gain, seeds, words):
     assert words in analysis.answer(results, analysis.comparisons(results))
 
 
+@pytest.mark.parametrize(
+    ("gain", "words"),
+    [
+        (0, "showed no difference in pace and scored higher"),
+        (9, "improved faster"),
+        (-20, "improved less and scored lower"),
+    ],
+)
+def test_a_head_start_is_not_called_faster_learning(gain, words):
+    results = made_up(gain, 8, np.random.default_rng(0), head_start=9)
+    answer = analysis.answer(results, analysis.comparisons(results))
+    assert answer.startswith("“pool” started higher than “alone”, ") and words in answer
+
+
+@pytest.mark.parametrize("skewed", [False, True])
+@pytest.mark.parametrize(("tasks", "seeds"), [(1, 3), (1, 5), (1, 10), (3, 3), (3, 5)])
+def test_intervals_hold_about_95_times_in_100(tasks, seeds, skewed):
+    generator = np.random.default_rng(0)
+
+    def draw(count):
+        noise = generator.gamma(3, size=(tasks, count)) / 2 if skewed else generator.normal(size=(tasks, count))
+        return list(noise + np.arange(tasks)[:, None])
+
+    truth = stats.trim_mean(np.ravel(draw(200_000)), 0.25)
+    levels = [interquartile_mean(draw(seeds)) for _ in range(400)]
+    gains = [difference(draw(seeds), draw(seeds)) for _ in range(400)]
+    assert 0.91 <= np.mean([low <= truth <= high for _, low, high in levels]) <= 0.99
+    assert 0.92 <= np.mean([low <= 0 <= high for _, low, high in gains]) <= 0.995
+
+
+@pytest.mark.parametrize("seeds", [6, 9, 20])
+def test_the_medians_interval_holds_for_any_distribution(seeds):
+    found = map(median_interval, np.random.default_rng(0).lognormal(0, 3, (1000, seeds)))
+    assert 0.94 <= np.mean([low <= 1 <= high for _, low, high in found]) <= 0.99
+
+
 def test_equal_methods_are_rarely_called_different():
     generator = np.random.default_rng(0)
-    assert sum(analysis.comparisons(made_up(0, 5, generator))[0].is_clear for _ in range(100)) <= 9
+    assert sum(analysis.comparisons(made_up(0, 5, generator))[0].overall.sign != 0 for _ in range(100)) <= 9
 
 
 def test_statistics_on_values_worked_by_hand():
-    assert estimate([np.array([0.0, 1, 2, 3]), np.array([4.0, 5, 6, 1000])]).value == 3.5
-    assert estimate([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)  # seeds are resampled within a task, never across
+    assert interquartile_mean([np.array([0.0, 1, 2, 3]), np.array([4.0, 5, 6, 1000])]).value == 3.5
+    assert interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, 0.5, 0.5)  # tasks differ, but not by chance
+    assert median_interval(np.array([6, 1, 2, 3, 4, np.inf])) == (3.5, 1, np.inf)
+    assert np.isnan(median_interval(np.arange(5)).low) and np.isnan(mean_interval([1]).low)
     assert mean_interval([1, 2, 3]) == pytest.approx((2, -0.484, 4.484), abs=1e-3)
     assert [first_reaching(STEPS, np.array([0, 10, 0]), target) for target in (-1, 4, 11)] == [0, 40, np.inf]
 
@@ -65,6 +110,8 @@ def test_ordinary_logs_make_a_report_in_which_names_stay_text():
     page = Path("logs/report.html").read_text(encoding="utf-8")
     assert "<img src=x>" not in page and "&lt;img src=x&gt;" in page
     assert page.count("<img") == page.count('src="data:image/png') == 1
+    assert {file.suffix for file in Path("logs").glob("steps.*")} == {".png", ".svg", ".pdf"}
+    assert "<img src=x>" not in Path("logs/steps.svg").read_text(encoding="utf-8")
     with open("logs/tasks.csv") as file:
         assert {row["method"]: float(row["final score"]) for row in csv.DictReader(file)} == {
             "dqn": 600,

@@ -19,7 +19,7 @@ class SourceSummary(NamedTuple):
 
 
 class Help(NamedTuple):
-    """A source that the learner imitated. ``overtaken_at`` is None while the source is still ahead."""
+    """A source that the learner imitated. ``overtaken_at`` is when training returns drew level, or None."""
 
     name: str
     taught_steps: int
@@ -29,7 +29,7 @@ class Help(NamedTuple):
         taught = f"{self.name} taught for {self.taught_steps:,} steps"
         if self.overtaken_at is None:
             return f"{taught}; it is still ahead."
-        return f"{taught}; the learner overtook it at step {self.overtaken_at:,}."
+        return f"{taught}; the learner's training returns drew level at step {self.overtaken_at:,}."
 
 
 class PoolSummary(list[SourceSummary]):

@@ -1,11 +1,20 @@
 """From curves to a study's tables and its answer."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_pool_explore.study.results import Curve, Results
-from sb3_pool_explore.study.statistics import Estimate, difference, estimate, first_reaching, mean_interval, p_value
+from sb3_pool_explore.study.statistics import (
+    Estimate,
+    difference,
+    first_reaching,
+    interquartile_mean,
+    mean_interval,
+    median_interval,
+    p_value,
+)
 
 SIGNIFICANCE = 0.05
 _GRID_POINTS = 101
@@ -13,16 +22,34 @@ _GRID_POINTS = 101
 Row = dict[str, Any]
 
 
-class Comparison(NamedTuple):
-    """A method beside the baseline, in normalised score averaged over training."""
+class Gain(NamedTuple):
+    """A method less the baseline, in normalised score."""
 
-    method: str
-    gain: Estimate
+    size: Estimate
     p: float  # multiplied by the number of methods compared
 
     @property
-    def is_clear(self) -> bool:
-        return self.p < SIGNIFICANCE and self.gain.low * self.gain.high > 0
+    def sign(self) -> int:
+        """Zero unless the data can tell."""
+        return int(np.sign(self.size.value)) * (self.p < SIGNIFICANCE and self.size.low * self.size.high > 0)
+
+
+class Comparison(NamedTuple):
+    """A method's gains: on average over training, before any training, and on average beyond that start."""
+
+    method: str
+    overall: Gain
+    start: Gain | None
+    beyond_start: Gain
+
+    def verdict(self) -> str | None:
+        """A phrase with a place for the baseline."""
+        if self.start is None or not self.start.sign:
+            return {1: "learned faster than {}", -1: "learned more slowly than {}"}.get(self.overall.sign)
+        began = "started higher than {}" if self.start.sign > 0 else "started lower than {}"
+        overall = {1: "scored higher", 0: "cannot be told from it", -1: "scored lower"}[self.overall.sign]
+        since = {1: "improved faster", 0: "showed no difference in pace", -1: "improved less"}[self.beyond_start.sign]
+        return f"{began}, {since} and {overall} over training"
 
 
 def on_grid(curves: list[Curve], axis: str = "steps", until: float | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -45,38 +72,47 @@ def normalised(results: Results, task: str) -> dict[str, np.ndarray]:
 def comparisons(results: Results) -> list[Comparison]:
     tasks, found = [normalised(results, task) for task in results.tasks], []
     others = [method for method in results.methods if method != results.baseline]
-    for method in others:
+    shows_start = all(curve.steps[0] == 0 for curve in results.curves)
+
+    def gain(method: str, measure: Callable[[np.ndarray], np.ndarray]) -> Gain:
         shared = [task for task in tasks if method in task and results.baseline in task]
-        if shared:
-            ours, theirs = ([task[name].mean(axis=1) for task in shared] for name in (method, results.baseline))
-            found.append(Comparison(method, difference(ours, theirs), min(p_value(ours, theirs) * len(others), 1)))
+        ours, theirs = ([measure(task[name]) for task in shared] for name in (method, results.baseline))
+        return Gain(difference(ours, theirs), min(p_value(ours, theirs) * len(others), 1))
+
+    for method in others:
+        if any(method in task and results.baseline in task for task in tasks):
+            overall = gain(method, lambda curves: curves.mean(axis=1))
+            start = gain(method, lambda curves: curves[:, 0]) if shows_start else None
+            beyond_start = gain(method, lambda curves: curves.mean(axis=1) - curves[:, 0])
+            found.append(Comparison(method, overall, start, beyond_start))
     return found
 
 
 def answer(results: Results, compared: list[Comparison]) -> str:
     if not compared:
         return "There is no second method on the same task, so the data cannot tell whether any method helps."
-    groups = {
-        "learned faster than": [one.method for one in compared if one.is_clear and one.gain.value > 0],
-        "learned more slowly than": [one.method for one in compared if one.is_clear and one.gain.value < 0],
-    }
-    parts = [f"{_listed(methods)} {verb} “{results.baseline}”" for verb, methods in groups.items() if methods]
-    if unclear := [one.method for one in compared if not one.is_clear]:
-        parts.append(f"the data cannot tell {_listed(unclear)} from “{results.baseline}”")
+    groups: dict[str | None, list[str]] = {}
+    for one in compared:
+        groups.setdefault(one.verdict(), []).append(one.method)
+    unclear, baseline = groups.pop(None, None), _listed([results.baseline])
+    parts = [f"{_listed(methods)} {str(verdict).format(baseline)}" for verdict, methods in groups.items()]
+    if unclear:
+        parts.append(f"the data cannot tell {_listed(unclear)} from {baseline}")
     sentence = "; ".join(parts)
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
 def overall_table(results: Results, compared: list[Comparison]) -> list[Row]:
-    tasks, by_method = [normalised(results, task) for task in results.tasks], {one.method: one for one in compared}
+    tasks, gains = [normalised(results, task) for task in results.tasks], {one.method: one.overall for one in compared}
     return [
         {
             "method": method,
             "runs": sum(map(len, groups)),
-            "over training": estimate([group.mean(axis=1) for group in groups]),
-            "at the end": estimate([group[:, -1] for group in groups]),
-            "gain on baseline": by_method[method].gain if method in by_method else None,
-            "p": by_method[method].p if method in by_method else None,
+            "at the start": interquartile_mean([group[:, 0] for group in groups]),
+            "over training": interquartile_mean([group.mean(axis=1) for group in groups]),
+            "at the end": interquartile_mean([group[:, -1] for group in groups]),
+            "gain on baseline": gains[method].size if method in gains else None,
+            "p": gains[method].p if method in gains else None,
         }
         for method in results.methods
         for groups in [[task[method] for task in tasks if method in task]]
@@ -104,8 +140,10 @@ def task_table(results: Results) -> list[Row]:
                         "final score": mean_interval([curve.scores[-1] for curve in curves]),
                         "target": target,
                         "reached": f"{np.isfinite(steps).sum()} of {len(steps)}",
-                        "steps to target": _median(steps),
-                        "seconds to target": _median(np.array(seconds)) if seconds else None,
+                        "steps to target": median_interval(steps),
+                        "fewest": float(steps.min()),
+                        "most": float(steps.max()),
+                        "seconds to target": median_interval(np.array(seconds)) if seconds else None,
                     }
                 )
     return rows
@@ -129,13 +167,6 @@ def source_table(results: Results) -> list[Row]:
                 }
             )
     return rows
-
-
-def _median(values: np.ndarray) -> Estimate:
-    """The median over seeds. A run that never arrived counts as later than all that did."""
-    never = 1e18
-    found = estimate([np.minimum(values, never)], lambda sample: np.median(sample, axis=-1))
-    return Estimate(*(np.inf if value > 1e12 else value for value in found))
 
 
 def _listed(methods: list[str]) -> str:

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -12,7 +14,17 @@ from sb3_pool_explore.study.analysis import on_grid
 from sb3_pool_explore.study.results import Curve, Results
 
 _COLUMNS = 3
-_NAMED_SOURCES = 8  # in a panel of who played; the rest are summed
+_NAMED_SOURCES = 6  # in a panel of who played; the rest are summed
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_DASHES = ("-", "--", "-.", ":")
+
+
+def save(figure: Figure, stem: Path) -> None:
+    """As PNG, and for print as SVG and PDF. Publishers refuse a PDF with matplotlib's default Type 3 fonts."""
+    with rc_context({"pdf.fonttype": 42}):
+        for kind in ("png", "svg", "pdf"):
+            figure.savefig(f"{stem}.{kind}", dpi=100)
 
 
 def plain(text: str) -> str:
@@ -40,8 +52,10 @@ def score_curves(results: Results, against: str) -> Figure:
         for index, method in enumerate(results.methods):
             if curves := [curve for curve in results.of(task, method) if getattr(curve, against) is not None]:
                 grid, scores = on_grid(curves, against)
-                axis.plot(grid, scores.mean(axis=0), label=plain(method), **_style(index))
-                axis.fill_between(grid, scores.min(axis=0), scores.max(axis=0), color=f"C{index}", alpha=0.12, lw=0)
+                (line,) = axis.plot(grid, scores.mean(axis=0), label=plain(method), **_style(index))
+                axis.fill_between(
+                    grid, scores.min(axis=0), scores.max(axis=0), color=line.get_color(), alpha=0.12, lw=0
+                )
     return _with_legend(figure)
 
 
@@ -68,7 +82,7 @@ def who_played(results: Results) -> Figure:
         named, rest = order[:_NAMED_SOURCES], order[_NAMED_SOURCES:]
         layers = {plain(names[index]): shares[index] for index in named}
         layers |= {"other sources": shares[rest].sum(axis=0)} if len(rest) else {}
-        colors = [*(f"C{index}" for index in range(len(layers))), "0.92"]
+        colors = [*_COLOURS[: len(layers)], "0.92"]
         axis.stackplot(steps, *layers.values(), 1 - shares.sum(axis=0), labels=[*layers, "learner"], colors=colors)
         axis.legend(fontsize="x-small", loc="upper right")
     return figure
@@ -87,7 +101,7 @@ def heat_map(values: np.ndarray, labels: list[list[str]], rows: list[str], colum
 
 
 def _style(index: int) -> dict[str, str]:
-    return {"color": f"C{index}", "linestyle": ("-", "--", ":")[index // 10 % 3]}
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
 def _trace_steps(curve: Curve) -> np.ndarray:

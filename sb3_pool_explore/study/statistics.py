@@ -1,6 +1,6 @@
-"""Interquartile means and stratified bootstrap intervals (Agarwal et al. 2021), and steps to a score."""
+"""Estimates whose 95% intervals hold with a handful of seeds, a test of a difference, and steps to a score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,35 +20,61 @@ class Estimate(NamedTuple):
     high: float
 
 
-def pooled_iqm(*strata: np.ndarray) -> np.ndarray:
-    return stats.trim_mean(np.concatenate(strata, axis=-1), 0.25, axis=-1)
+class _Spread(NamedTuple):
+    """An estimate, with each independent part's share of its variance and that part's degrees of freedom."""
+
+    value: float
+    variances: list[float]
+    freedoms: list[int]
+
+    def with_interval(self) -> Estimate:
+        """Student's, at Satterthwaite's degrees of freedom."""
+        variances, margin = np.array(self.variances), 0.0
+        if total := variances.sum():
+            freedom = 1 / ((variances / total) ** 2 / self.freedoms).sum()
+            margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(total))
+        return Estimate(self.value, self.value - margin, self.value + margin)
 
 
-def estimate(strata: Strata, statistic: Callable[..., np.ndarray] = pooled_iqm) -> Estimate:
-    """A statistic of the last axis, with seeds resampled within each stratum."""
-    value = float(statistic(*strata))
+def _trimmed_mean(strata: Strata, share: float = 0.25) -> _Spread:
+    """Its variance is that of the winsorised values (Tukey and McLaughlin 1963), taken within each task."""
+    pooled = np.sort(np.concatenate(strata))
+    cut = int(share * len(pooled))
+    kept = pooled[cut : len(pooled) - cut]
     if min(map(len, strata)) < 2:
-        return Estimate(value, np.nan, np.nan)
-    result = stats.bootstrap(
-        strata, lambda *samples, axis: statistic(*samples), n_resamples=RESAMPLES, method="percentile", rng=0
-    )
-    return Estimate(value, *map(float, result.confidence_interval))
+        return _Spread(float(kept.mean()), [np.nan], [1])
+    scale = (len(pooled) - 1) / (len(pooled) * len(kept) * (len(kept) - 1))
+    clipped = [np.clip(stratum, kept[0], kept[-1]) for stratum in strata]
+    freedoms = [max(np.count_nonzero(one == stratum) - 1, 1) for one, stratum in zip(clipped, strata, strict=True)]
+    return _Spread(float(kept.mean()), [scale * len(one) * one.var(ddof=1) for one in clipped], freedoms)
+
+
+def interquartile_mean(strata: Strata) -> Estimate:
+    """Over all tasks and seeds (Agarwal et al. 2021)."""
+    return _trimmed_mean(strata).with_interval()
 
 
 def mean_interval(values: Sequence[float] | np.ndarray) -> Estimate:
-    """The mean with Student's interval, which stays honest at a handful of values."""
-    mean, count = float(np.mean(values)), len(values)
-    margin = float(stats.t.ppf(0.975, count - 1) * np.std(values, ddof=1) / np.sqrt(count)) if count > 1 else np.nan
-    return Estimate(mean, mean - margin, mean + margin)
+    return _trimmed_mean([np.asarray(values, float)], share=0).with_interval()
 
 
 def difference(ours: Strata, theirs: Strata) -> Estimate:
-    count = len(ours)
-    return estimate([*ours, *theirs], lambda *both: pooled_iqm(*both[:count]) - pooled_iqm(*both[count:]))
+    """Of two interquartile means."""
+    one, other = _trimmed_mean(ours), _trimmed_mean(theirs)
+    return _Spread(
+        one.value - other.value, one.variances + other.variances, one.freedoms + other.freedoms
+    ).with_interval()
+
+
+def median_interval(values: np.ndarray) -> Estimate:
+    """From the order of the values alone, so they may be infinite. That takes six of them."""
+    ordered, outside = np.sort(values), int(stats.binom.ppf(0.025, len(values), 0.5)) - 1
+    bounds = (ordered[outside], ordered[-1 - outside]) if outside >= 0 else (np.nan, np.nan)
+    return Estimate(float(np.median(values)), *map(float, bounds))
 
 
 def p_value(ours: Strata, theirs: Strata) -> float:
-    """A two-sided permutation test of the mean, within tasks. A bootstrap of few seeds is too sure of itself."""
+    """A two-sided permutation test of the mean, within tasks."""
     generator, shuffled, observed = np.random.default_rng(0), np.zeros(RESAMPLES), 0.0
     for one, other in zip(ours, theirs, strict=True):
         mixed = generator.permuted(np.tile(np.concatenate([one, other]), (RESAMPLES, 1)), axis=1)
