@@ -10,8 +10,11 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib import QRDQN, RecurrentPPO
 from stable_baselines3 import DQN
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
 
 ROOT = Path(__file__).parents[1]
 SMALL = {"buffer_size": 2000, "learning_starts": 50, "batch_size": 8, "seed": 0}
@@ -35,6 +38,19 @@ class Echo(gym.Env):
     def step(self, action):
         self.t += 1
         return self.observation_space.sample(), float(action), self.t >= self.length, False, {}
+
+
+class Steered(Echo):
+    """Its actions are vectors, and it keeps the latest."""
+
+    def __init__(self, actions=None):
+        super().__init__()
+        self.action_space = actions or spaces.Box(np.float32([-2, 0]), np.float32([2, 10]))
+
+    def step(self, action):
+        assert action in self.action_space
+        self.latest = action
+        return super().step(np.sum(action))
 
 
 def images(channels=4, size=36):
@@ -102,3 +118,34 @@ def rewrite(source, target, data=None, tensors=None):
         for name, content in members.items():
             archive.writestr(name, content)
     return target
+
+
+def lively(algorithm, env, policy="MlpPolicy", **kwargs):
+    """An untrained model whose actions vary with what it sees."""
+    kwargs |= {"buffer_size": 10} if issubclass(algorithm, DQN | QRDQN) else {}
+    model = algorithm(
+        policy.replace("Policy", "LstmPolicy") if algorithm is RecurrentPPO else policy, env, seed=0, **kwargs
+    )
+    for parameter in model.policy.parameters():
+        centred = th.randn_like(parameter) * 2 / parameter[0].numel() ** 0.5
+        parameter.data = (
+            centred - centred.flatten(1).mean(1).view(-1, *[1] * (parameter.ndim - 1))
+            if parameter.ndim > 1
+            else 0 * centred
+        )
+    return model
+
+
+def assert_plays_alike(source, model, source_env, model_env):
+    """On twin envs, the source takes the actions that the model takes."""
+    played = []
+    for player, env in ((source, source_env), (model, model_env)):
+        env.seed(0)
+        played.append([])
+        evaluate_policy(player, env, 8, callback=lambda local, _: played[-1].append(local["actions"][local["i"]]))
+    assert played[0] == played[1]
+    assert len(set(played[0])) > 1
+
+
+def echoes(space=None):
+    return make_vec_env(lambda: Echo(space=space, n_actions=6), 2)

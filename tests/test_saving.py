@@ -162,8 +162,9 @@ def test_fine_tuning_carries_the_head_across_joysticks(algorithm):
 
 def test_fine_tuning_names_a_layer_that_differs():
     source = DQN("CnnPolicy", Echo(space=images()), **SMALL)
+    kwargs = {"features_extractor_kwargs": {"features_dim": 256}}
     with pytest.raises(InputError, match=r"linear.*512.*256.*policy_kwargs"):
-        DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, **preset("nature") | SMALL)
+        DoubleDQN("CnnPolicy", Echo(space=images()), init_from=source, policy_kwargs=kwargs, **SMALL)
 
 
 @pytest.mark.parametrize("way", ["custom_objects", "kwargs"])

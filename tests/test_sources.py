@@ -12,7 +12,7 @@ import pytest
 import torch as th
 import yaml
 from gymnasium import spaces
-from helpers import SMALL, Echo, Trap, Watch, balance, images, rewrite
+from helpers import SMALL, Echo, Steered, Trap, Watch, assert_plays_alike, balance, echoes, images, lively, rewrite
 from sb3_contrib import QRDQN, TRPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
@@ -33,37 +33,6 @@ MIXED = spaces.Dict(
     bits=spaces.MultiBinary(3),
 )
 GREEDY = {"strategy": "thesis", "exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 10**6}
-
-
-def lively(algorithm, env, policy="MlpPolicy", **kwargs):
-    """An untrained model whose actions vary with what it sees."""
-    kwargs |= {"buffer_size": 10} if issubclass(algorithm, DQN | QRDQN) else {}
-    model = algorithm(
-        policy.replace("Policy", "LstmPolicy") if algorithm is RecurrentPPO else policy, env, seed=0, **kwargs
-    )
-    for parameter in model.policy.parameters():
-        centred = th.randn_like(parameter) * 2 / parameter[0].numel() ** 0.5
-        parameter.data = (
-            centred - centred.flatten(1).mean(1).view(-1, *[1] * (parameter.ndim - 1))
-            if parameter.ndim > 1
-            else 0 * centred
-        )
-    return model
-
-
-def assert_plays_alike(source, model, source_env, model_env):
-    """On twin envs, the source takes the actions that the model takes."""
-    played = []
-    for player, env in ((source, source_env), (model, model_env)):
-        env.seed(0)
-        played.append([])
-        evaluate_policy(player, env, 8, callback=lambda local, _: played[-1].append(local["actions"][local["i"]]))
-    assert played[0] == played[1]
-    assert len(set(played[0])) > 1
-
-
-def echoes(space=None):
-    return make_vec_env(lambda: Echo(space=space, n_actions=6), 2)
 
 
 def zoo_run(folder, model, env_id, **config):
@@ -220,7 +189,7 @@ def test_a_live_model_is_frozen_at_the_time_it_is_given():
 def test_a_function_is_a_source():
     assert evaluate_policy(load_source(balance), make_vec_env("CartPole-v1", 2, 0), 2)[0] == 500
     with pytest.raises(InputError, match="from 0 to 1"):
-        names([lambda observation: -1])
+        PoolDQN("MlpPolicy", "CartPole-v1", source_models=lambda observation: -1).learn(1)
 
 
 def test_folders_globs_runs_and_repeats(cartpole_zip, tmp_path, monkeypatch):
@@ -314,7 +283,7 @@ BAD_FILES = {
     "not a model": lambda good: Path("bad.zip").write_text("hello"),
     "not an SB3 model": lambda good: zipped("bad.zip", notes_txt="hello"),
     "cannot be rebuilt": lambda good: rewrite(good, "bad.zip", lambda data: {"policy_kwargs": {}}),
-    "continuous": lambda good: SAC("MlpPolicy", "Pendulum-v1", buffer_size=1).save("bad"),
+    "vectors of shape": lambda good: SAC("MlpPolicy", Steered(), buffer_size=1).save("bad"),
     "NaN": lambda good: rewrite(good, "bad.zip", tensors=lambda weights: {k: v * np.nan for k, v in weights.items()}),
     "holds no .zip": lambda good: Path("bad").mkdir(),
     r"shape \(6,\).*shape \(4,\)": lambda good: DQN("MlpPolicy", "Acrobot-v1", buffer_size=1).save("bad"),
@@ -328,7 +297,7 @@ BAD_FILES = {
 
 @pytest.mark.parametrize("cause", BAD_FILES)
 def test_bad_files_are_named_before_training(cause, cartpole_zip, monkeypatch):
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 2**21 if cause != "continuous" else 2**30)
+    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 2**21 if cause != "vectors of shape" else 2**30)
     BAD_FILES[cause](cartpole_zip)
     with pytest.raises(InputError, match=f"bad.*{cause}"):
         names([cartpole_zip, "bad"])
@@ -337,12 +306,6 @@ def test_bad_files_are_named_before_training(cause, cartpole_zip, monkeypatch):
 def test_an_empty_glob_is_an_error():
     with pytest.raises(InputError, match="holds no"):
         names("*.zip")
-
-
-@pytest.mark.parametrize("space", [images(4, 64), images(3, 84)])
-def test_wrong_image_size_or_colours_are_refused(space, alien):
-    with pytest.raises(InputError, match=r"expects observations.*\(4, 84, 84\)"):
-        load_source(lively(DQN, echoes(space), "CnnPolicy"), alien, game="Pong")
 
 
 def test_our_models_carry_the_statistics_that_they_were_saved_with():

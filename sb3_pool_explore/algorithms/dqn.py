@@ -29,7 +29,7 @@ class DoubleDQN(FastQLearning, DQN):  # type: ignore[misc]
         many bins, and the loss is cross-entropy instead.
     """
 
-    _double, _log_name = True, "DQN"
+    _double, _log_name, _head_argument = True, "DQN", "n_bins"
 
     @with_implied_defaults
     def __init__(
@@ -151,7 +151,7 @@ class PoolDQN(Pooled, DoubleDQN):  # type: ignore[misc]
 class PoolQRDQN(Pooled, QRDQN):  # type: ignore[misc]
     """sb3-contrib's ``QRDQN`` with the arguments of :class:`Pooled` and :class:`FastQLearning`."""
 
-    _double, _log_name = False, "QRDQN"
+    _double, _log_name, _head_argument = False, "QRDQN", "n_quantiles"
 
     @with_implied_defaults
     def __init__(

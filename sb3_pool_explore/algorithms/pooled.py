@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.envs.monitors import mark_logs
+from sb3_pool_explore.envs.observations import Observations
 from sb3_pool_explore.learning.passes import ImitationBatch
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.pool import Pool, Scoreboard, Strategy, UCB1Callback, make_strategy
@@ -85,7 +86,12 @@ class Pooled(FastQLearning):
             self.pool.start(self.env, 0 if reset_num_timesteps else self.num_timesteps)
             if self.pool.turns:
                 mark_logs(self.env)
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        self.pool.members.rehearse(self._raw_observations())
+        return prepared
+
+    def _raw_observations(self) -> Observations:
+        return self._last_obs if self._vec_normalize_env is None else self._last_original_obs
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -102,8 +108,7 @@ class Pooled(FastQLearning):
         learner_plays = pool.turns.learner_plays()
         epsilons = pool.epsilons(learner_plays, self.exploration_rate, self.exploration_final_eps, warming_up)
         actions, greedy = self._explore(epsilons)
-        raw = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
-        pool.act(actions, greedy, raw, self._last_obs)
+        pool.act(actions, greedy, self._raw_observations(), self._last_obs)
         return self._fill_greedy(actions, greedy & learner_plays)
 
     def _offer_warm_start(self) -> None:
@@ -111,7 +116,7 @@ class Pooled(FastQLearning):
         if source is None or source.actor.value_network is None:
             return
         assert self.env is not None and source.view is not None
-        sees_alike = not (self.normalizes_observations or source.view.scales)
+        sees_alike = not (self.normalizes_observations or source.view.changes_values)
         if sees_alike and self.learner.warm_start(source.actor.value_network, source.donors(self.env)):
             self.pool.board.borrowed_from = source.name
 

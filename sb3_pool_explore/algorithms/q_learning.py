@@ -39,7 +39,7 @@ from sb3_pool_explore.networks.compact import CompactCNN
 from sb3_pool_explore.networks.forward import compute_dtype, networks_of
 from sb3_pool_explore.networks.weights import start_centered
 from sb3_pool_explore.settings import Settings
-from sb3_pool_explore.sources.loading import fine_tune
+from sb3_pool_explore.sources.fine_tuning import FineTuning
 from sb3_pool_explore.system.cores import ThreadShare
 from sb3_pool_explore.system.files import File, write_whole
 
@@ -66,7 +66,8 @@ class FastQLearning(OffPolicyAlgorithm):
         (Bellemare et al. 2016). It widens the gaps, so that noise changes fewer choices, and keeps the best policy.
     :param overlap: Whether updates run while the envs step, as they do on a GPU. Each side gets half of the cores,
         and acting is one round of updates behind. It pays where the envs cost about as much as the updates.
-    :param init_from: A source whose weights the learner starts from, for fine-tuning.
+    :param init_from: A source whose weights the learner starts from, for fine-tuning. The learner takes its
+        architecture too, unless you name one.
     """
 
     learner: Learner
@@ -75,6 +76,7 @@ class FastQLearning(OffPolicyAlgorithm):
     _overlapped: Overlapped | None = None
     _double: bool
     _log_name: str
+    _head_argument: str
     # SB3's two algorithms each have these.
     max_grad_norm: float | None
     exploration_fraction: float
@@ -99,7 +101,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.steps_per_update, self.exploration_steps = steps_per_update, exploration_steps
         self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
         self.orthogonal_steps, self.advantage_learning, self.overlap = orthogonal_steps, advantage_learning, overlap
-        is_new = sb3_arguments["_init_setup_model"]
+        is_new, sb3_arguments["_init_setup_model"] = sb3_arguments["_init_setup_model"], False
         self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
         # These are saved, so that the model needs no side files when it becomes a source.
         self.frame_stack = 1
@@ -109,11 +111,15 @@ class FastQLearning(OffPolicyAlgorithm):
         self._training_normalizer: VecNormalize | None = None
         self._first_run_steps = 0
         super().__init__(**sb3_arguments)
+        fine_tuning = None if init_from is None else FineTuning(init_from, self.env)
+        given = self.policy_kwargs
+        self.policy_kwargs = dict(fine_tuning.policy_kwargs(given, self._head_argument) if fine_tuning else given)
         if is_new:
+            self._setup_model()
             self._note_normalizer()
             self.learner.random_start = checksum(self.policy)
-        if init_from is not None:
-            fine_tune(networks_of(self.policy), init_from, self.env)
+            if fine_tuning:
+                fine_tuning.give_weights(networks_of(self.policy))
 
     def _completed(self, given: Settings) -> Settings:
         if given.get("steps_per_update") is None:

@@ -1,5 +1,6 @@
-"""The native Atari ``VecEnv``, joystick mapping and Pong's distance rewards."""
+"""The native Atari ``VecEnv``, wrappers of actions and Pong's distance rewards."""
 
+from sb3_pool_explore.envs.actions import DiscreteActions
 from sb3_pool_explore.envs.atari import AtariVecEnv, make_atari_vec_env
 from sb3_pool_explore.envs.episodes import EpisodeRecorder
 from sb3_pool_explore.envs.joystick import ActionRemap
@@ -10,6 +11,7 @@ from sb3_pool_explore.envs.pong.wrappers import PongDistanceReward, VecPongDista
 __all__ = [
     "ActionRemap",
     "AtariVecEnv",
+    "DiscreteActions",
     "DistancePhaseCallback",
     "DistanceReward",
     "EpisodeRecorder",

@@ -62,7 +62,7 @@ def check_trainable(env: VecEnv) -> None:
     if not isinstance(env.action_space, spaces.Discrete):
         raise ActionSpaceError(
             f"Q-learning only supports Discrete actions, but this env has {env.action_space}. "
-            "Discretise them (gymnasium.wrappers.DiscretizeAction), or use SAC, TD3 or PPO."
+            "Wrap it in sb3_pool_explore.envs.DiscreteActions, or use SAC, TD3 or PPO."
         )
     if start := int(env.action_space.start):
         raise ActionSpaceError(

@@ -82,15 +82,24 @@ def _orthogonalized(matrix: th.Tensor) -> th.Tensor:
     return matrix
 
 
-def carry_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> None:
-    """Copy a source's weights into a network of its architecture. Action i takes the head of action ``donors[i]``."""
+def carry_weights(
+    source: ValueNetwork, network: ValueNetwork, donors: np.ndarray, features: list[int | None] | None
+) -> None:
+    """Copy a source's weights into a network of its architecture. Action i takes the head of action ``donors[i]``.
+
+    :param features: The network's input for each of the source's, if they differ. Its others start without weight.
+    """
     weights, own = _weights_for_actions(source, donors), network.state_dict()
+    first = next(iter(weights))
+    if features and first in own and weights[first].shape[1:] == (len(features),):
+        wiring = [[float(index == column) for column in range(own[first].shape[1])] for index in features]
+        weights[first] = weights[first] @ weights[first].new_tensor(wiring)
     for name in (*own, *weights):
         shapes = [tuple(state[name].shape) if name in state else "absent" for state in (weights, own)]
         if shapes[0] != shapes[1]:
             raise InputError(
                 f"its layer {name} is {shapes[0]} where the learner's is {shapes[1]}. "
-                "Give the learner the source's algorithm and policy_kwargs. For a starter agent, use preset('nature')."
+                "Give the learner the source's algorithm and observations, and leave the network out of policy_kwargs."
             )
     network.load_state_dict(weights)
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.inspection import atari_rom
+from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
 from sb3_pool_explore.settings import Settings
 from sb3_pool_explore.sources import Source
@@ -27,6 +28,7 @@ class Members:
         self.digests: dict[str, str] = {}
         self._loaded: list[Source] | None = None
         self._rom: str | None = None
+        self._unrehearsed: list[Source] = []
 
     def fit(
         self, env: VecEnv, extras: tuple[str, ...], device: th.device, dtype: th.dtype, actions: spaces.Space
@@ -36,6 +38,13 @@ class Members:
             self.recipes = [source.recipe | {"name": source.name} for source in self._loaded]
             self.digests = {source.name: source.digest() for source in self._loaded}
         self.fitted = {source.name: source.fitted(env, device, dtype, actions) for source in self._loaded}
+        self._unrehearsed = [source for source in self.fitted.values() if source.runs_user_code]
+
+    def rehearse(self, observations: Observations) -> None:
+        """Try the user's code on a real observation, so that it fails before training does."""
+        for source in self._unrehearsed:
+            source.act(take(observations, [0]), [{}])
+        self._unrehearsed = []
 
     def _wanted(self) -> list:
         if self._given is not None:

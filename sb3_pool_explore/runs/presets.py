@@ -5,6 +5,7 @@ from pathlib import Path
 from sb3_pool_explore.envs.games import is_atari
 from sb3_pool_explore.errors import unknown
 from sb3_pool_explore.settings import Settings, algorithm_arguments, layered, read_yaml, with_numbers
+from sb3_pool_explore.settings.values import Suggested
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has them inside the package, and a checkout beside it.
@@ -53,4 +54,5 @@ def preset(name: str = "atari", env_id: str = "PongNoFrameskip-v4") -> Settings:
         ``"pool_dqn"`` or ``"pool_qrdqn"``.
     :param env_id: Chooses among the entries of the last two, which also cover classic control.
     """
-    return algorithm_arguments(entry_for(env_id, preset_file(name)))
+    arguments = algorithm_arguments(entry_for(env_id, preset_file(name)))
+    return arguments | {"policy_kwargs": Suggested(arguments["policy_kwargs"])}

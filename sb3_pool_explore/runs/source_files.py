@@ -59,6 +59,7 @@ def _located(entry: Any, task: str, folder: Path) -> list[Settings]:
         addresses = expand(place, root=folder)
     except MissingFileError:
         addresses = expand(place)
+    options = {"optional": True} | options if len(addresses) > 1 else options
     return [options | {"source": os.path.normpath(address)} for address in addresses]
 
 

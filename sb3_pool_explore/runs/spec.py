@@ -13,9 +13,10 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.runs.presets import entry_for, preset_file
+from sb3_pool_explore.runs.presets import entry_for, preset, preset_file
 from sb3_pool_explore.settings import ENV_KEYS, RUN_KEYS, Settings, algorithm_arguments, as_list, layered, with_objects
 from sb3_pool_explore.settings.checking import Checked, Count, Whole
+from sb3_pool_explore.settings.values import Suggested
 
 MAX_ENVS = 4096
 
@@ -65,6 +66,11 @@ class RunSpec(Checked):
 
     def make_model(self, env: VecEnv) -> OffPolicyAlgorithm:
         policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
+        if (
+            self.algo in ALGORITHMS
+            and arguments.get("policy_kwargs") == preset(self.algo, self.env_id)["policy_kwargs"]
+        ):
+            arguments["policy_kwargs"] = Suggested(arguments["policy_kwargs"])
         return algorithm_class(self.algo)(policy, env, seed=self.model_seed, **arguments)
 
 

@@ -28,7 +28,7 @@ from sb3_pool_explore.system.state import State
 _KNOWN_CODE = re.compile(
     r"torch\.(nn(\.modules\.activation)?|optim(\.[a-z]+)?)\.[A-Z]\w+"
     r"|stable_baselines3\.common\.(torch_layers\.[A-Z]\w+|atari_wrappers\.AtariWrapper)"
-    r"|sb3_pool_explore\.(networks\.(pong\.PongCNN|compact\.CompactCNN)|envs\.(ActionRemap|PongDistanceReward))"
+    r"|sb3_pool_explore\.(networks\.(pong\.PongCNN|compact\.CompactCNN)|envs\.(ActionRemap|DiscreteActions|PongDistanceReward))"
 )
 _NOT_CARRIED_OVER = {"policy", "device", "verbose", "tensorboard_log", "init_from", "optimize_memory_usage"}
 _BY_HAND = "If you trust it, go on with it from Python"

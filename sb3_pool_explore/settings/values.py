@@ -22,6 +22,10 @@ _TEXT_KEYS = ("source_models", "init_from", "name", "env")
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_kwargs", "strategy_kwargs", "normalize")
 
 
+class Suggested(dict):
+    """A preset's ``policy_kwargs``. Unlike the user's own, they give way to the architecture of ``init_from``."""
+
+
 def layered(*layers: Mapping[str, Any]) -> Settings:
     """Settings in which a later layer's key replaces an earlier one's whole.
 

@@ -14,10 +14,19 @@ from stable_baselines3.common.utils import obs_as_tensor
 from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
+from sb3_pool_explore.sources.selection import function_content
 from sb3_pool_explore.sources.view import Memory
 
 # Parts of a policy that choosing an action never uses.
-IDLE_PARTS = ("q_net_target", "quantile_net_target", "value_net", "mlp_extractor.value_net", "features_extractor")
+IDLE_PARTS = (
+    "q_net_target",
+    "quantile_net_target",
+    "actor_target",
+    "critic",
+    "value_net",
+    "mlp_extractor.value_net",
+    "features_extractor",
+)
 
 
 class Actor:
@@ -87,10 +96,7 @@ class FunctionActor(Actor):
         self._function = function
 
     def content(self) -> Iterator[object]:
-        if code := getattr(self._function, "__code__", None):
-            cells = [cell.cell_contents for cell in self._function.__closure__ or ()]
-            values = (*code.co_consts, *(self._function.__defaults__ or ()), *cells)
-            yield code.co_code, code.co_names, [value for value in values if isinstance(value, int | float | str)]
+        return iter(function_content(self._function))
 
     def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         return np.ravel([self._function(deepcopy(take(observations, row))) for row in range(len(memories))])

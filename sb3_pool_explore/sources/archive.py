@@ -15,13 +15,15 @@ from sb3_contrib.qrdqn.policies import QRDQNPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.dqn.policies import DQNPolicy
+from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.networks.histogram import HistogramPolicy, with_histograms
 from sb3_pool_explore.sources.actors import IDLE_PARTS
-from sb3_pool_explore.sources.reprs import read_policy_kwargs, read_space, space_kind
+from sb3_pool_explore.sources.reprs import read_action_space, read_policy_kwargs, read_space
 
 MAX_UNPACKED_BYTES = 2**30
 
@@ -32,6 +34,8 @@ _POLICY_BY_LAYER: dict[str, Any] = {
     "q_net": DQNPolicy,
     "lstm_actor": RecurrentActorCriticPolicy,
     "action_net": ActorCriticPolicy,
+    "actor.log_std": SACPolicy,  # TQC has the same actor
+    "actor.mu": TD3Policy,
 }
 _ALIASES = 4  # a network's weights may be there again as a target network, a critic or a shared extractor
 _LAYER_COST = 1000  # each parameter counts as this many values more, which bounds the number of layers
@@ -116,15 +120,16 @@ def _no_optimizer(*_: object, **__: object) -> None:
 def build_policy(data: dict[str, Any], weights: Weights, stated_kwargs: dict[str, Any]) -> BasePolicy:
     """The policy that was saved, with only what acting needs."""
     try:
-        check_discrete(space_kind(data["action_space"]))
         policy_class = _policy_class(data["policy_class"].get("__module__", ""), weights)
-        observations, actions = read_space(data["observation_space"]), read_space(data["action_space"])
+        observations, actions = read_space(data["observation_space"]), read_action_space(data["action_space"])
         kwargs = read_policy_kwargs(data.get("policy_kwargs") or {}, stated_kwargs)
         policy_class = with_histograms(policy_class) if "n_bins" in kwargs else policy_class
         kwargs.setdefault("features_extractor_class", _default_extractor(observations, weights))
         if issubclass(policy_class, ActorCriticPolicy):
             weights, widths = _modern_actor(weights)
-            kwargs |= {"net_arch": {"pi": widths, "vf": []}, "ortho_init": False}
+            kwargs |= {"net_arch": {"pi": widths, "vf": []}, "ortho_init": False, "use_sde": bool(data.get("use_sde"))}
+        elif issubclass(policy_class, SACPolicy | TD3Policy):
+            kwargs = {key: value for key, value in kwargs.items() if key != "n_quantiles"} | {"n_critics": 1}
         with th.random.fork_rng(devices=[]), _no_larger_than(weights):
             policy = policy_class(observations, actions, float, optimizer_class=_no_optimizer, **kwargs)
         used = {name: tensor for name, tensor in weights.items() if not name.startswith(IDLE_PARTS)}
@@ -139,20 +144,13 @@ def build_policy(data: dict[str, Any], weights: Weights, stated_kwargs: dict[str
             f"its network cannot be rebuilt ({type(error).__name__}: {error}). "
             "State its policy_kwargs, or load it yourself and pass the live model."
         ) from error
-    for name in ("q_net_target", "quantile_net_target"):
+    for name in ("q_net_target", "quantile_net_target", "actor_target", "critic_target"):
         policy._modules.pop(name, None)
     return policy
 
 
-def check_discrete(kind: str) -> None:
-    if kind != "Discrete":
-        actions = "continuous" if kind == "Box" else kind
-        raise InputError(f"its actions are {actions}, but a source needs Discrete ones. Leave it out of the pool.")
-
-
 def _policy_class(module: str, weights: Weights) -> Any:
-    layers = {name.partition(".")[0] for name in weights}
-    known = [policy for layer, policy in _POLICY_BY_LAYER.items() if layer in layers]
+    known = [policy for layer, policy in _POLICY_BY_LAYER.items() if any(name.startswith(layer) for name in weights)]
     if not known or not module.startswith(("stable_baselines3.", "sb3_contrib.", HistogramPolicy.__module__)):
         raise InputError(
             f"its policy class (from {module}) is not one we know. Load it yourself and pass the live model."

@@ -1,12 +1,14 @@
 """The ways in: one source, or a whole pool."""
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
@@ -14,8 +16,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_pool_explore.envs.inspection import atari_rom
 from sb3_pool_explore.envs.joystick import FULL_JOYSTICK, joystick
 from sb3_pool_explore.errors import InputError, MissingFileError, unknown
-from sb3_pool_explore.networks.forward import ValueNetwork
-from sb3_pool_explore.networks.weights import carry_weights
 from sb3_pool_explore.settings import as_list
 from sb3_pool_explore.sources.finding import HUB_PREFIX, expand
 from sb3_pool_explore.sources.meanings import stated_table
@@ -27,10 +27,12 @@ OPTIONS = (
     "game",
     "actions",
     "action_map",
+    "observation",
     "frame_stack",
     "vec_normalize",
     "features_extractor_class",
     "policy_kwargs",
+    "optional",
 )
 
 
@@ -45,10 +47,13 @@ def load_source(source: Any, env: GymEnv | None = None, **options: Any) -> Sourc
     :param game: The Atari game whose joystick it uses.
     :param actions: Or that joystick's meanings, such as ``["NOOP", "FIRE"]``.
     :param action_map: Or the env's action for each of its own.
+    :param observation: What it is to see of the env's observation: a list with the env's index (or None) for each of
+        its features, a key of a dict, or a function of one observation. For a source of dicts, such a value by key.
     :param frame_stack: Frames in its observation.
     :param vec_normalize: Its ``VecNormalize`` or that object's file; False for none.
     :param features_extractor_class: Its custom extractor.
     :param policy_kwargs: Any other policy arguments that its file cannot give back.
+    :param optional: Whether a pool goes on without it if it cannot play, as for the files of a folder.
     """
     target = None if env is None else BaseAlgorithm._wrap_env(env, monitor_wrapper=False)
     entries = pool_entries({"source": source, **options}, target)
@@ -65,21 +70,28 @@ def load_pool(source_models: Any, env: VecEnv, extras: Iterable[str] = ()) -> li
     """
     entries = pool_entries(source_models, env)
     named = {thing for thing, _ in entries if isinstance(thing, str)}
-    entries += [(extra, {}) for extra in extras if entries and extra not in named]
-    sources = [_load(thing, options, env) for thing, options in entries]
+    sources = _usable(entries, env)
+    sources += [_load(extra, {}, env) for extra in extras if entries and extra not in named]
     _tell_apart(sources)
     return sources
 
 
-def fine_tune(networks: Iterable[ValueNetwork], init_from: object, env: VecEnv | None) -> None:
-    """Give the networks a source's weights."""
-    arguments: Options = init_from if isinstance(init_from, dict) else {"source": init_from}
-    source = load_source(env=env, **arguments)
-    with blamed_on(source.name):
-        if source.actor.value_network is None or env is None:
-            raise InputError("init_from needs an env, and a DQN or QRDQN model. Use others as source_models.")
-        for network in networks:
-            carry_weights(source.actor.value_network, network, source.donors(env))
+def _usable(entries: list[tuple[Any, Options]], env: VecEnv) -> list[Source]:
+    sources, failures = [], []
+    for thing, options in entries:
+        try:
+            source = _load(thing, options, env)
+            source.fitted(env)
+            sources.append(source)
+        except InputError as error:
+            if not options.get("optional"):
+                raise
+            failures.append(error)
+    if failures and not sources:
+        raise InputError(f"None of the {len(failures)} sources can play. {failures[0]}")
+    for failure in failures:
+        warnings.warn(f"Going on without one file. {failure}", stacklevel=2)
+    return sources
 
 
 def recipes_for(source_models: Any) -> list[Options]:
@@ -90,16 +102,21 @@ def recipes_for(source_models: Any) -> list[Options]:
             recipes.append((thing.recipe and thing.recipe | options) | {"name": options.get("name", thing.name)})
         elif isinstance(thing, str) and thing == "starter":  # its members depend on the game
             recipes.append({"source": thing, **options})
-        elif isinstance(thing, str | os.PathLike):
+        elif isinstance(thing, str | os.PathLike) and not any(map(callable, _stated_values(options))):
             recipes += [{"source": address, **options} for address, _ in pool_entries(thing, None)]
         else:
             recipes.append({"name": getattr(thing, "__name__", type(thing).__name__)})
     return recipes
 
 
+def _stated_values(options: Options) -> list[Any]:
+    stated = options.get("observation")
+    return list(stated.values()) if isinstance(stated, dict) else [stated]
+
+
 def check_present(recipes: list[Options]) -> None:
     """Refuse a saved model's sources if any cannot be loaded again."""
-    in_memory = [f"{recipe['name']} (it was not a file)" for recipe in recipes if "source" not in recipe]
+    in_memory = [f"{recipe['name']} (it was not just a file)" for recipe in recipes if "source" not in recipe]
     paths = [recipe["source"] for recipe in recipes if os.path.isabs(recipe.get("source", ""))]
     if missing := in_memory + [path for path in paths if not os.path.exists(path)]:
         raise MissingFileError(
@@ -118,7 +135,9 @@ def pool_entries(source_models: Any, env: VecEnv | None) -> list[tuple[Any, Opti
             found = expand(os.fspath(thing), atari_rom(env) if env else None)
         for one in found:
             identity = os.path.realpath(one) if isinstance(one, str) else id(one)
-            entries.setdefault((identity, repr(sorted(options.items()))), (one, options))
+            key = identity, repr(sorted(options.items()))
+            if len(found) == 1 or key not in entries:  # a file that is also named by itself must play
+                entries[key] = one, {"optional": True} | options if len(found) > 1 else options
     return list(entries.values())
 
 
@@ -131,15 +150,29 @@ def _split_options(item: Any) -> tuple[Any, Options]:
     if "source" not in item:
         raise InputError(f"{dict(item)} names no model. Add 'source': PATH.")
     options = {key: value for key, value in item.items() if key != "source" and value is not None}
+    if "observation" in options:
+        options["observation"] = _plain(options["observation"])
     if isinstance(options.get("vec_normalize"), str | os.PathLike):
         options["vec_normalize"] = str(Path(options["vec_normalize"]).expanduser().absolute())
     return item["source"], options
+
+
+def _plain(stated: Any) -> Any:
+    """Indices as lists, which a saved model can keep."""
+    if isinstance(stated, Mapping):
+        return {key: _plain(value) for key, value in stated.items()}
+    return np.array(stated).tolist() if isinstance(stated, range | tuple | list | np.ndarray) else stated
 
 
 def _load(thing: Any, options: Options, env: VecEnv | None) -> Source:
     with blamed_on(thing):
         source = thing if isinstance(thing, Source) else open_source(thing, options, env)
         recipe = {"source": thing} if isinstance(thing, str) else source.recipe
+        if "observation" in options and (isinstance(thing, Source) or not (source.view and source.view.is_stated)):
+            raise InputError("only a model or its file takes `observation`. Adapt it within your own function.")
+        if source.vector_shape is not None and options.keys() & {"game", "actions", "action_map"}:
+            raise InputError("its actions are vectors, which go to the env's nearest. Leave out the option for them.")
+        recipe = {} if any(map(callable, _stated_values(options))) else recipe  # a saved model cannot keep a function
         source = replace(source, name=str(options.get("name", source.name)), recipe=recipe and recipe | options)
         if stated := options.get("actions") or options.get("game"):
             full = "actions" not in options and source.n_actions == len(FULL_JOYSTICK)

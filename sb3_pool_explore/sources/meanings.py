@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.games import find_rom, game_actions
 from sb3_pool_explore.envs.joystick import FULL_JOYSTICK, nearest_actions
@@ -65,3 +67,22 @@ def action_table(
             f"as in source_models=[{{'source': PATH, 'action_map': {[i % n_targets for i in range(n_actions)]}}}]."
         )
     return np.arange(n_actions)
+
+
+def action_vectors(env: VecEnv, shape: tuple[int, ...]) -> np.ndarray:
+    """The vector that each of the env's actions stands for, from the ``ActionWrapper`` that made them discrete."""
+    actions = range(int(env.action_space.n)) if env.env_is_wrapped(gym.ActionWrapper)[0] else ()  # type: ignore[attr-defined]
+    vectors = np.array([env.env_method("action", action, indices=[0])[0] for action in actions], float)
+    if vectors.shape[1:] != shape:
+        raise InputError(
+            f"its actions are vectors of shape {shape}, and the env's do not stand for such vectors. Make the env "
+            "discrete with sb3_pool_explore.envs.DiscreteActions, or with an ActionWrapper of your own."
+        )
+    return vectors.reshape(len(vectors), -1)
+
+
+def nearest_vectors(actions: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """For each action, the row of the nearest vector. Each entry is measured by the range that it has there."""
+    spans = np.ptp(vectors, axis=0)
+    offsets = (actions.reshape(len(actions), 1, -1) - vectors) / np.where(spans, spans, 1)
+    return np.square(offsets).sum(axis=2).argmin(axis=1)

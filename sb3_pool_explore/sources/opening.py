@@ -17,8 +17,9 @@ from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_sp
 from sb3_pool_explore.envs.joystick import joystick
 from sb3_pool_explore.envs.normalization import Scales, scales_from_json, scales_of
 from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.settings import as_list
 from sb3_pool_explore.sources.actors import FunctionActor, PolicyActor, PredictorActor, RandomActor
-from sb3_pool_explore.sources.archive import build_policy, check_discrete, read_archive
+from sb3_pool_explore.sources.archive import build_policy, read_archive
 from sb3_pool_explore.sources.finding import model_file
 from sb3_pool_explore.sources.meanings import infer_meanings
 from sb3_pool_explore.sources.pickles import read_scales
@@ -40,7 +41,9 @@ def open_source(thing: Any, options: Options, env: VecEnv | None) -> Source:
     if isinstance(thing, BaseAlgorithm):
         return _from_model(thing, options)
     if isinstance(thing, BasePolicy):
-        return _from_policy(type(thing).__name__, deepcopy(thing), options, _scales(options, thing, {}, SideFiles()))
+        return _from_policy(
+            type(thing).__name__, _copy_for_acting(thing), options, _scales(options, thing, {}, SideFiles())
+        )
     if hasattr(thing, "predict") and not isinstance(thing, type):
         return Source(type(thing).__name__, PredictorActor(thing))
     if callable(thing) and not isinstance(thing, type):
@@ -57,7 +60,8 @@ def _from_file(address: str, options: Options) -> Source:
     policy, beside = build_policy(data, weights, stated), SideFiles.beside(path)
     depth = data.get("frame_stack") or beside.config.get("frame_stack")
     source = _from_policy(path.stem, policy, {"frame_stack": depth} | options, _scales(options, policy, data, beside))
-    assert source.n_actions is not None
+    if source.n_actions is None:
+        return source
     if recorded := data.get("action_meanings") or beside.remapped_actions:
         source.meanings = joystick(recorded)
     elif not options.keys() & {"game", "actions", "action_map"}:
@@ -70,23 +74,32 @@ def _from_model(model: BaseAlgorithm, options: Options) -> Source:
     if normalizer := model.get_vec_normalize_env():
         options = {"vec_normalize": normalizer} | options
     depth = stack_depth(env) if env else getattr(model, "frame_stack", None)
-    # The memo leaves out the optimiser, and the last action distribution, which may hold a graph of gradients.
-    idle = [
-        getattr(model.policy, "optimizer", None),
-        getattr(getattr(model.policy, "action_dist", None), "distribution", None),
-    ]
-    policy = deepcopy(model.policy, {id(part): None for part in idle})
+    policy = _copy_for_acting(model.policy)
     scales = _scales(options, policy, vars(model), SideFiles())
     source = _from_policy(type(model).__name__, policy, {"frame_stack": depth} | options, scales)
     source.meanings = (action_meanings(env) if env else getattr(model, "action_meanings", None)) or source.meanings
     return source
 
 
+def _copy_for_acting(policy: BasePolicy) -> BasePolicy:
+    """Without its optimisers, and without the graphs of gradients that its latest action distribution may hold."""
+    replaced: dict[int, Any] = {}
+    for module in policy.modules():
+        replaced[id(getattr(module, "optimizer", None))] = None
+        for value in getattr(getattr(module, "action_dist", None), "__dict__", {}).values():
+            if isinstance(value, th.Tensor):
+                replaced[id(value)] = value.detach().clone()
+            elif any(isinstance(one, th.distributions.Distribution) for one in as_list(value)):
+                replaced[id(value)] = None
+    return deepcopy(policy, replaced)
+
+
 def _from_policy(name: str, policy: BasePolicy, options: Options, scales: Scales) -> Source:
-    check_discrete(type(policy.action_space).__name__)
     policy.set_training_mode(False)
-    view = View(policy.observation_space, options.get("frame_stack"), scales)
-    n_actions = int(policy.action_space.n)  # type: ignore[attr-defined]
+    view = View(policy.observation_space, options.get("frame_stack"), scales, options.get("observation"))
+    if not isinstance(policy.action_space, spaces.Discrete):
+        return Source(name, PolicyActor(policy), view, vector_shape=policy.action_space.shape)
+    n_actions = int(policy.action_space.n)
     return Source(name, PolicyActor(policy), view, n_actions, infer_meanings(n_actions, None, None))
 
 

@@ -20,14 +20,14 @@ _BOX_BODY = re.compile(r"(?P<bounds>.*)\((?P<shape>[\d, ]*)\), (?P<dtype>\w+)\)"
 _UNUSED_ARGUMENTS = ("optimizer_class", "optimizer_kwargs", "sde_net_arch", "device")
 
 
-def space_kind(saved: dict[str, Any]) -> str:
+def _space_kind(saved: dict[str, Any]) -> str:
     """``Box``, ``Discrete`` and so on, whether Gym or Gymnasium saved it."""
     return saved[":type:"].rstrip("'>").rpartition(".")[2]
 
 
 def read_space(saved: dict[str, Any]) -> spaces.Space:
     """A space with the saved one's shape and meaning to a network. Bounds are kept only for images."""
-    kind = space_kind(saved)
+    kind = _space_kind(saved)
     if kind == "Dict":
         _, *parts = _DICT_ENTRY.split(saved["spaces"])
         entries = list(zip(parts[::3], parts[1::3], parts[2::3], strict=True))
@@ -38,6 +38,17 @@ def read_space(saved: dict[str, Any]) -> spaces.Space:
         _check_size([shape])
         return _box(_integers(shape), saved["dtype"], f"{saved['low']} {saved['high']}")
     return _space_from_text(kind, str(saved["nvec" if kind == "MultiDiscrete" else "n"]))
+
+
+def read_action_space(saved: dict[str, Any]) -> spaces.Space:
+    """With a ``Box``'s bounds, to which a policy scales its actions."""
+    space = read_space(saved)
+    if not isinstance(space, spaces.Box):
+        return space
+    low, high = (
+        np.array(re.findall(r"[^\s\[\]]+", saved[key]), np.float32).reshape(space.shape) for key in ("low", "high")
+    )
+    return spaces.Box(low, high)
 
 
 def _check_size(shapes: list[object]) -> None:

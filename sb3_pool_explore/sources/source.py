@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from sb3_pool_explore.envs.joystick import nearest_actions
 from sb3_pool_explore.envs.observations import Observations, arrays, each
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.sources.actors import Actor, PolicyActor
-from sb3_pool_explore.sources.meanings import action_table
+from sb3_pool_explore.sources.meanings import action_table, action_vectors, nearest_vectors
 from sb3_pool_explore.sources.view import Memory, View
 
 _CPU = th.device("cpu")
@@ -40,6 +40,7 @@ class Source:
     :param meanings: What its own actions mean on an Atari joystick, if known.
     :param action_map: The user's table from its actions to the env's.
     :param recipe: The arguments of :func:`load_source` that load it again. Empty if it lived only in memory.
+    :param vector_shape: The shape of its actions, if they are not ``Discrete``.
     """
 
     name: str
@@ -49,9 +50,11 @@ class Source:
     meanings: tuple[str, ...] | None = None
     action_map: np.ndarray | None = None
     recipe: dict[str, Any] = field(default_factory=dict)
+    vector_shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         self.table = self.action_map
+        self._vectors: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Source({self.name!r})"
@@ -67,9 +70,9 @@ class Source:
         fitted.actor = copy(self.actor)
         space = raw_observation_space(env)
         with blamed_on(self.recipe.get("source", self.name)):
-            if self.view:
-                self.view.check(space, stack_depth(env))
-            fitted.view = self.view or View(space, None, {})
+            fitted.view = self.view.fitted(space, stack_depth(env)) if self.view else View(space, None, {})
+            if self.vector_shape is not None:
+                fitted._vectors = action_vectors(env, self.vector_shape)
             fitted.table = self.action_map
             if fitted.table is None and self.n_actions is not None:
                 fitted.table = action_table(self.n_actions, self.meanings, n_targets, action_meanings(env))
@@ -78,15 +81,26 @@ class Source:
             if fitted.table.min() < 0 or fitted.table.max() >= n_targets:
                 raise InputError(f"its action_map must hold the env's actions, 0 to {n_targets - 1}.")
         fitted.actor.prepare(actions or env.action_space, device, dtype)
-        if fitted.actor.teaches and not isinstance(fitted.actor, PolicyActor):  # the user's code: try it now
-            fitted.act(each(lambda value: np.asarray(value)[None], deepcopy(space).sample()), [{}])
         return fitted
+
+    @property
+    def runs_user_code(self) -> bool:
+        if self.view and any(selection.runs_user_code for selection in self.view.selections.values()):
+            return True
+        return self.actor.teaches and not isinstance(self.actor, PolicyActor)
 
     def digest(self) -> str:
         """Identifies it by what it is, whatever its name or place."""
         scales = [part for scale in self.view.scales.values() for part in scale] if self.view else []
+        selections = self.view.selections.values() if self.view and self.view.is_stated else ()
         digest = hashlib.sha256()
-        for part in (*self.actor.content(), *scales, self.meanings, self.action_map):
+        for part in (
+            *self.actor.content(),
+            *scales,
+            self.meanings,
+            self.action_map,
+            *(one.content() for one in selections),
+        ):
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
         return digest.hexdigest()[:16]
 
@@ -99,7 +113,11 @@ class Source:
 
     def act(self, observations: Observations, memories: list[Memory], deterministic: bool = True) -> np.ndarray:
         """Actions for a batch of raw observations, with one memory for each."""
-        actions = self.actor(self.view(observations, memories) if self.view else observations, memories, deterministic)
+        with blamed_on(self.name):
+            seen = self.view(observations, memories) if self.view else observations
+        actions = self.actor(seen, memories, deterministic)
+        if self._vectors is not None:
+            return nearest_vectors(actions, self._vectors)
         if self.table is None:
             return actions
         if len(actions) != len(memories) or not all(action in range(len(self.table)) for action in actions.tolist()):
@@ -113,7 +131,9 @@ class Source:
         self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = True
     ) -> tuple[np.ndarray, Any]:
         """As SB3's ``predict``, on unnormalised observations. Pass ``state`` back: it holds frames and LSTM state."""
-        is_batch = self.view.is_batch(observation) if self.view else episode_start is not None
+        is_batch = self.view.is_batch(observation) if self.view else None
+        if is_batch is None:
+            is_batch = episode_start is not None
         batch = each(lambda value: np.asarray(value) if is_batch else np.asarray(value)[None], observation)
         size = len(arrays(batch)[0])
         starts = np.broadcast_to(state is None or (episode_start is not None and episode_start), size)

@@ -22,9 +22,6 @@ def audition(games: list[str], source_models: list[str], episodes: int, seed: in
         env_spec(game)
     evaluators = {game: Evaluator(game, resolved("pool_dqn", game, None), seed, episodes) for game in games}
     pools = {game: load_pool(source_models, evaluator.env, CONTROLS) for game, evaluator in evaluators.items()}
-    for game, pool in pools.items():  # so that a misfit fails before anyone plays
-        for source in pool:
-            source.fitted(evaluators[game].env)
     rows = []
     for game, evaluator in evaluators.items():
         scores = {source.name: mean_interval(evaluator(source)) for source in pools[game]}

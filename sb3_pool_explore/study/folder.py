@@ -49,8 +49,14 @@ def _is_same(run: StudyRun, folder: Path) -> bool:
     """Whether the run's folder was made for these settings, as far as it says."""
     if not (file := folder / run.folder / SETTINGS).is_file():
         return False
-    stored, wanted = json.loads(file.read_bytes()), json.loads(json.dumps(run.model_dump(), default=str))
+    texts = file.read_bytes(), json.dumps(run.model_dump(), default=str)
+    stored, wanted = (json.loads(text, object_hook=_without_optional) for text in texts)
     return stored.items() <= wanted.items()
+
+
+def _without_optional(settings: dict[str, object]) -> dict[str, object]:
+    """Whether a source came from a folder makes no difference to a run that it has played in."""
+    return {key: value for key, value in settings.items() if key != "optional"}
 
 
 def _set_aside(run: StudyRun, folder: Path) -> None:

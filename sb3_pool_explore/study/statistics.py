@@ -45,7 +45,7 @@ def _trimmed_mean(strata: Strata, share: float = 0.25) -> _Spread:
         return _Spread(float(kept.mean()), [np.nan], [1])
     scale = (len(pooled) - 1) / (len(pooled) * len(kept) * (len(kept) - 1))
     clipped = [np.clip(stratum, kept[0], kept[-1]) for stratum in strata]
-    freedoms = [max(np.count_nonzero(one == stratum) - 1, 1) for one, stratum in zip(clipped, strata, strict=True)]
+    freedoms = [max(int((one == stratum).sum()) - 1, 1) for one, stratum in zip(clipped, strata, strict=True)]
     return _Spread(float(kept.mean()), [scale * len(one) * one.var(ddof=1) for one in clipped], freedoms)
 
 
