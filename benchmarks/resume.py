@@ -46,7 +46,7 @@ def main():
     with suppress(SystemExit):
         cli.main(["train", game, "--out", str(out)])
     exit_seconds, (folder,) = time.monotonic() - started - DEFAULT_SECONDS / 2, out.iterdir()
-    stopped_at = SavedModel.read(next(folder.glob("*.zip"))).data["num_timesteps"]
+    stopped_at = SavedModel.read(next(folder.glob(f"*{game}*.zip"))).data["num_timesteps"]
     cli.main(["train", "--resume", str(folder)])
     result = json.loads((folder / "result.json").read_text())
     scored = [point for point in result["trace"] if point["score"] is not None]

@@ -36,6 +36,9 @@ def test_train_ends_with_table_scores_picture_and_model(capsys, monkeypatch):
     run = Path("runs/BreakoutNoFrameskip-v4_1")
     assert (run / "curve.png").read_bytes().startswith(b"\x89PNG")
     assert PoolDQN.load(run / "BreakoutNoFrameskip-v4.zip").num_timesteps == 200
+    monkeypatch.setattr(Evaluator, "__call__", lambda *args: [0.0, 1.0])
+    assert main(["train", "--resume", str(run / "BreakoutNoFrameskip-v4.zip"), "--steps", "8"]) == 0
+    assert np.array_equal(weights(model_in(run)), weights(model_in("runs/BreakoutNoFrameskip-v4_2")))
 
 
 def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch):
@@ -47,7 +50,7 @@ def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch)
 
 
 def model_in(folder):
-    return PoolDQN.load(next(Path(folder).glob("*.zip")))
+    return PoolDQN.load(next(Path(folder).glob("*-v?.zip")))
 
 
 def test_a_real_sigterm_saves():
@@ -77,7 +80,7 @@ def test_a_stopped_run_goes_on_from_its_folder_alone(number, monkeypatch, cartpo
     folders = [tmp_path / name / "CartPole-v1_1" for name in ("runs", "unbroken")]
     assert np.array_equal(*(weights(model_in(folder)) for folder in folders))
     resumed, unbroken = (json.loads((folder / "result.json").read_text()) for folder in folders)
-    assert resumed["evaluations"][0]["scores"] == unbroken["evaluations"][0]["scores"]
+    assert resumed["evaluations"][-1]["scores"] == unbroken["evaluations"][-1]["scores"]
     assert [point["loss"] for point in resumed["trace"]] == [point["loss"] for point in unbroken["trace"]]
 
 
@@ -95,7 +98,9 @@ def test_a_model_brings_its_options_weights_and_records(monkeypatch):
     monkeypatch.setattr(Evaluator, "__call__", lambda *args: [0.0, 1.0])
     typed = "Pong --steps 40 --n-envs 2 --seed 7 --preset pong_paper --distance vertical --sources held"
     assert main(["train", *typed.split(), "--out", "first"]) == 0
-    assert main(["train", "--steps", "8", "--resume", str(next(Path("first").rglob("*.zip"))), "--out", "second"]) == 0
+    assert (
+        main(["train", "--steps", "8", "--resume", str(next(Path("first").rglob("*-v4.zip"))), "--out", "second"]) == 0
+    )
     first, second = (json.loads(next(Path(out).rglob("settings.json")).read_text()) for out in ("first", "second"))
     assert second["seed"] == 7 and second["settings"]["n_timesteps"] == 48
     del first["settings"]["n_timesteps"], first["settings"]["source_models"]
@@ -165,6 +170,15 @@ def test_games_without_a_time_limit_end(monkeypatch):
         ("train CartPole-v1 --n-envs 1e6", "from 1 to 4096"),
         ("audition Pnog starter", "Did you mean 'Pong'"),
         ("audition Pendulum-v1 held", "Discrete"),
+        ("train CartPole-v1 --set gama=0.9", "Did you mean 'gamma'"),
+        ("train CartPole-v1 --set gamma", "KEY=VALUE"),
+        ("train CartPole-v1 --set gamma.x=1", "Set it whole"),
+        ("train CartPole-v1 --set env_kwargs.sise=1", "sise"),
+        ("train CartPole-v1 --algo pool_qrdn", "Did you mean 'pool_qrdqn'"),
+        ("train CartPole-v1 --conf-file nowhere.yml", "no file"),
+        ("train nowhere:Maze-v0", "Cannot import nowhere"),
+        ("play nowhere", "no such file"),
+        ("play . --video game.avi", ".mp4 or .gif"),
         ("report nowhere", "no results"),
     ],
 )

@@ -56,6 +56,7 @@ def test_commands_in_the_manual_parse():
     commands = [shlex.split(line.partition("sb3-pool ")[2], comments=True) for line in lines if "sb3-pool " in line]
     assert {make_parser().parse_args(command).command for command in commands} == {
         "train",
+        "play",
         "audition",
         "study",
         "report",

@@ -20,7 +20,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, ResumeCallback, make_atari_vec_env
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, ResumeCallback, make_atari_vec_env, preset
 from sb3_pool_explore.envs import EpisodeRecorder
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.journal import ReplayJournal
@@ -75,6 +75,9 @@ MODELS = {
         n_steps=2,
         policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}},
         **QUICK,
+    ),
+    "compact": lambda: PoolDQN(
+        "CnnPolicy", VecFrameStack(make_vec_env(Flicker, 2), 3), **preset("atari") | QUICK | {"overlap": True}
     ),
     "normalised dict": lambda: DoubleDQN(
         "MultiInputPolicy",

@@ -6,6 +6,7 @@ from pathlib import Path
 from sb3_pool_explore.zoo import COMMANDS
 
 _SOURCES = "model files, zoo runs, folders, globs, hf://owner/repo, starter or starter:GAME"
+_TRUST = "let the run's stored settings import modules and pass arguments to its env"
 
 
 def count(text: str) -> int:
@@ -37,20 +38,38 @@ def make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
 
     train = commands.add_parser("train", help="train on one game; takes under five minutes unless --steps is given")
-    train.add_argument("game", nargs="?", help="an Atari game, such as Breakout, or a Gymnasium id")
+    train.add_argument("game", nargs="?", help="an Atari game, such as Breakout, or a Gymnasium id or module:Env-v0")
     train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
     train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
     train.add_argument("--strategy", choices=["adaptive", "thesis"], help="who plays when (default: adaptive)")
     train.add_argument("--preset", help="pool_dqn (default), nature, large_batch, thesis or pong_paper")
+    train.add_argument("--algo", help="pool_dqn (default), double_dqn or pool_qrdqn")
+    train.add_argument("--conf-file", type=path, metavar="FILE", help="settings in rl-zoo3's YAML, over the preset's")
+    train.add_argument(
+        "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="as in gamma=0.9 env_kwargs.size=8"
+    )
+    train.add_argument(
+        "--evaluations", type=count, help="this many, at even steps (default: as 3%% of the time allows)"
+    )
     train.add_argument("--distance", nargs="?", const="arrival", metavar="METRIC", help="add Pong's distance reward")
     train.add_argument(
         "--distance-form", metavar="FORM", help="how the distance becomes a reward; the paper's is two_phase"
     )
     train.add_argument("--resume", type=path, metavar="RUN", help="go on with a run's folder, or from a model's .zip")
+    train.add_argument("--trust", action="store_true", help=_TRUST)
     train.add_argument("--n-envs", type=count, help="games played at once")
     train.add_argument("--seed", type=seed, help="(default: 0)")
     train.add_argument("--device", help="(default: auto)")
     train.add_argument("--out", type=path, default=Path("runs"), help="gets a new folder for the run (default: runs)")
+
+    play = commands.add_parser("play", help="score a model, and record a game")
+    play.add_argument("run", metavar="RUN", help="a run's folder, or a model's .zip")
+    play.add_argument("game", nargs="?", help="(default: the one that it was trained on by this command)")
+    play.add_argument("--best", action="store_true", help="the run's best model, in place of its latest")
+    play.add_argument("--episodes", type=count, default=10, help="whole games (default: 10)")
+    play.add_argument("--video", type=path, metavar="FILE", help="an .mp4 or .gif of one game")
+    play.add_argument("--seed", type=seed, default=0)
+    play.add_argument("--trust", action="store_true", help=_TRUST)
 
     audition = commands.add_parser("audition", help="score sources on games, beside random actions")
     audition.add_argument("games", metavar="GAME", help="a game, or several with commas between")
@@ -74,7 +93,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--ray", nargs="?", const="local", metavar="ADDRESS", help="run on a Ray cluster, or a local one"
     )
 
-    report = commands.add_parser("report", help="write report.html for a study, or for a folder of training logs")
+    report = commands.add_parser("report", help="write report.html for a study, or for a folder of runs or logs")
     report.add_argument("folder", type=path)
 
     zoo = commands.add_parser("zoo", help="rl-zoo3, with --algo pool_dqn, double_dqn and pool_qrdqn added")

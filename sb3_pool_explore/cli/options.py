@@ -3,13 +3,17 @@
 from argparse import Namespace
 from pathlib import Path
 
+from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.envs.games import env_spec, is_atari
-from sb3_pool_explore.errors import InputError
+from sb3_pool_explore.errors import InputError, unknown
 from sb3_pool_explore.pool import ThesisStrategy
+from sb3_pool_explore.runs.presets import entry_for, preset_file
 from sb3_pool_explore.runs.source_files import with_located_sources
-from sb3_pool_explore.runs.spec import RunSpec, resolved
-from sb3_pool_explore.runs.stored import SavedModel, check_harmless, read_spec
-from sb3_pool_explore.settings import ENV_KEYS, Settings, as_list
+from sb3_pool_explore.runs.spec import RunSpec, laid_over, resolved
+from sb3_pool_explore.runs.stored import SavedModel, needing_trust, read_spec
+from sb3_pool_explore.settings import ENV_KEYS, Settings, as_list, layered
+from sb3_pool_explore.settings.reading import assigned
+from sb3_pool_explore.sources.archive import read_archive
 
 DEFAULT_SECONDS = 240  # of training; start-up and the final games fit in the rest of five minutes
 FINAL_GAMES = 10
@@ -19,27 +23,34 @@ _DISTANCE_REWARD = "sb3_pool_explore.envs.PongDistanceReward"
 
 
 def new_spec(options: Namespace) -> RunSpec:
-    env_id = _env_id(options.game, stored=None)
-    settings = resolved("pool_dqn", env_id, options.preset)
-    if is_atari(env_id) and options.preset != "pong_paper":
-        settings["source_models"] = "starter"
-    settings = _with_options(settings, options, env_id)
+    env_id, algo = _env_id(options, stored=None), options.algo or "pool_dqn"
+    if algo not in ALGORITHMS:
+        raise unknown("algo", algo, ALGORITHMS)
+    has_starters = is_atari(env_id) and options.preset != "pong_paper" and algo != "double_dqn"
+    layers = [{"source_models": "starter"} if has_starters else {}, _file_settings(options, env_id)]
+    env_layer = assigned(
+        options.set, layered(*layers)
+    )  # it decides the observations, and so the preset's other settings
+    env_layer = {key: value for key, value in env_layer.items() if key in (*ENV_KEYS, "extra_wrappers")}
+    settings = resolved(algo, env_id, options.preset, *layers, env_layer)
+    others = {key: value for key, value in assigned(options.set, settings).items() if key not in env_layer}
+    settings = _with_options(layered(settings, others), options, env_id)
     if options.strategy == "thesis" and settings.get("source_models"):
         settings |= ThesisStrategy().defaults()
-    return _spec(env_id, "pool_dqn", settings, options, seed=0)
+    return _spec(env_id, algo, settings, options, seed=0)
 
 
 def spec_from_model(options: Namespace, saved: SavedModel) -> RunSpec:
     """The algorithm's settings are the file's. So are the env's, if the command saved it for the same game."""
-    task = saved.data.get(SAVED_TASK) or {}
-    env_id = _env_id(options.game, task.get("env_id"))
-    preset = resolved("pool_dqn", env_id, options.preset)
-    env_settings = task["settings"] if task.get("env_id") == env_id and not options.preset else preset
-    settings = env_settings_of(env_settings) | saved.settings() | {"n_timesteps": preset["n_timesteps"]}
+    if options.algo not in (None, saved.algo):
+        raise InputError(f"{saved.path} goes on as {saved.algo}. Leave out --algo.")
+    env_id, env_settings = _task(saved.data, options, options.preset)
+    settings = env_settings | saved.settings()
+    settings["n_timesteps"] = entry_for(env_id, preset_file(options.preset or "pool_dqn"))["n_timesteps"]
     if options.sources is None:
         settings["source_models"] = saved.sources()
-    check_harmless(settings, saved.path)
-    settings = _with_options(settings, options, env_id)
+    _check_trusted(settings, saved.path, options)
+    settings = _with_options(_with_typed_settings(settings, options, env_id), options, env_id)
     settings["n_timesteps"] += saved.data.get("num_timesteps", 0)
     return _spec(env_id, saved.algo, settings, options, saved.data.get("seed") or 0)
 
@@ -47,11 +58,16 @@ def spec_from_model(options: Namespace, saved: SavedModel) -> RunSpec:
 def resumed_spec(options: Namespace) -> RunSpec:
     """The folder's own. Its length, pool and device may change; any other option must be as it was."""
     spec = read_spec(options.resume)
+    _check_trusted(spec.settings, options.resume, options)
+    env_id = _env_id(options, spec.env_id)
     settings = _with_options(spec.settings, options, spec.env_id)
     is_unchanged = {
-        "game": _env_id(options.game, spec.env_id) == spec.env_id,
+        "game": env_id == spec.env_id,
         "--seed": options.seed in (None, spec.seed),
         "--preset": options.preset in (None, spec.preset),
+        "--algo": options.algo in (None, spec.algo),
+        "--evaluations": options.evaluations in (None, spec.evaluations),
+        "--set or --conf-file": not (options.set or options.conf_file),
         "--n-envs or --distance": env_settings_of(settings) == env_settings_of(spec.settings),
     }
     if changed := [option for option, is_same in is_unchanged.items() if not is_same]:
@@ -62,17 +78,49 @@ def resumed_spec(options: Namespace) -> RunSpec:
     return spec.model_copy(update={"settings": settings, "seconds": None if options.steps else spec.seconds})
 
 
+def task_of(model: Path, options: Namespace) -> tuple[str, Settings]:
+    """The id and settings of the env on which a model is to play."""
+    env_id, settings = _task(read_archive(model)[0], options, preset=None)
+    _check_trusted(settings, model, options)
+    return env_id, _skipping_once(settings, env_id)
+
+
+def _task(data: Settings, options: Namespace, preset: str | None) -> tuple[str, Settings]:
+    task = data.get(SAVED_TASK) or {}
+    env_id = _env_id(options, task.get("env_id"))
+    is_own = task.get("env_id") == env_id and not preset
+    return env_id, env_settings_of(task["settings"] if is_own else entry_for(env_id, preset_file(preset or "pool_dqn")))
+
+
+def _check_trusted(settings: Settings, origin: Path, options: Namespace) -> None:
+    if not options.trust and (found := needing_trust(settings)):
+        raise InputError(
+            f"{origin} asks for {found[0]}, which the command does not take from a file. If you trust it, add --trust."
+        )
+
+
+def _file_settings(options: Namespace, env_id: str) -> Settings:
+    return entry_for(env_id.rpartition(":")[2], options.conf_file) if options.conf_file else {}
+
+
+def _with_typed_settings(settings: Settings, options: Namespace, env_id: str) -> Settings:
+    settings = laid_over(settings, _file_settings(options, env_id))
+    return laid_over(settings, assigned(options.set, settings))
+
+
 def env_settings_of(settings: Settings) -> Settings:
     return {key: value for key, value in settings.items() if key in ENV_KEYS}
 
 
-def _env_id(typed: str | None, stored: str | None) -> str:
+def _env_id(options: Namespace, stored: str | None) -> str:
     """An id may name a module to import, which a file must not make us do."""
-    game = typed or stored
+    game = options.game or stored
     if game is None:
-        raise InputError("Name the game, as in: sb3-pool train Breakout")
-    if not typed and ":" in game:
-        raise InputError(f"This run's env imports a module. If you trust it, name it: sb3-pool train {game} --resume")
+        raise InputError(
+            f"Name the game, as in: sb3-pool {options.command} {'RUN ' * (options.command == 'play')}Breakout"
+        )
+    if not (options.game or options.trust) and ":" in game:
+        raise InputError(f"This run's env, {game}, imports a module. If you trust it, add --trust.")
     module, colon, _ = game.rpartition(":")
     return module + colon + env_spec(game).id
 
@@ -81,8 +129,7 @@ def _with_options(settings: Settings, options: Namespace, env_id: str) -> Settin
     typed = {"source_models": options.sources, "n_timesteps": options.steps, "n_envs": options.n_envs}
     typed |= {"strategy": options.strategy, "device": options.device}
     settings = settings | {key: value for key, value in typed.items() if value is not None}
-    if is_atari(env_id) and isinstance(env_spec(env_id).kwargs["frameskip"], int):
-        settings["env_kwargs"] = {"frameskip": 1}  # a -v5 id would skip frames a second time
+    settings = _skipping_once(settings, env_id)
     shaping = {key: value for key, value in (("metric", options.distance), ("form", options.distance_form)) if value}
     if shaping:
         wrappers = as_list(settings.get("env_wrapper"))
@@ -92,7 +139,19 @@ def _with_options(settings: Settings, options: Namespace, env_id: str) -> Settin
     return with_located_sources(settings, env_id, Path())
 
 
+def _skipping_once(settings: Settings, env_id: str) -> Settings:
+    """A -v5 id would skip frames a second time."""
+    if is_atari(env_id) and isinstance(env_spec(env_id).kwargs["frameskip"], int):
+        return settings | {"env_kwargs": {"frameskip": 1} | (settings.get("env_kwargs") or {})}
+    return settings
+
+
 def _spec(env_id: str, algo: str, settings: Settings, options: Namespace, seed: int) -> RunSpec:
     fields = {"env_id": env_id, "algo": algo, "settings": settings, "preset": options.preset or "pool_dqn"}
-    fields |= {"seed": seed if options.seed is None else options.seed, "evaluations": 0, "eval_episodes": FINAL_GAMES}
-    return RunSpec.checked(fields | {"seconds": None if options.steps else DEFAULT_SECONDS})
+    fields |= {
+        "seed": seed if options.seed is None else options.seed,
+        "evaluations": options.evaluations or 0,
+        "eval_episodes": FINAL_GAMES,
+    }
+    has_length = options.steps or "n_timesteps" in _file_settings(options, env_id) | assigned(options.set, {})
+    return RunSpec.checked(fields | {"seconds": None if has_length else DEFAULT_SECONDS})

@@ -9,7 +9,7 @@ from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.cli.options import SAVED_TASK, env_settings_of, new_spec, resumed_spec, spec_from_model
 from sb3_pool_explore.cli.progress import ProgressBar
 from sb3_pool_explore.runs.run import Run
-from sb3_pool_explore.runs.stored import SavedModel
+from sb3_pool_explore.runs.stored import SavedModel, needing_trust
 from sb3_pool_explore.study.pictures import panels
 from sb3_pool_explore.study.statistics import Estimate, mean_interval
 from sb3_pool_explore.study.tables import as_text
@@ -26,8 +26,9 @@ def train(options: Namespace) -> None:
             run.execute(folder, [bar])
     except (KeyboardInterrupt, SystemExit):
         _draw(run, {}, folder)
+        trust = " --trust" if needing_trust(run.spec.settings) else ""
         print(f"Stopped after {run.model.num_timesteps:,} steps. To go on:")
-        print(f"  sb3-pool train {shlex.quote(run.spec.env_id)} --resume {shlex.quote(str(folder))}")
+        print(f"  sb3-pool train {shlex.quote(run.spec.env_id)} --resume {shlex.quote(str(folder))}{trust}")
         raise
     print(f"Saved {run.model_file(folder)} after {run.model.num_timesteps:,} steps.")
     if isinstance(run.model, Pooled):

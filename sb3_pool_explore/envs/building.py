@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
@@ -29,6 +31,13 @@ _NATIVE_ORDERS = (
 
 def make_env(env_id: str, settings: Settings, seed: int | None = None) -> VecEnv:
     """The env for these settings. Unlike the zoo it normalises after stacking, the order that replay needs."""
+    try:
+        return _make_env(env_id, settings, seed)
+    except TypeError as error:  # the settings reach any constructor
+        raise InputError(f"{env_id} cannot be made: {error}. Check env_kwargs and the wrappers' arguments.") from error
+
+
+def _make_env(env_id: str, settings: Settings, seed: int | None) -> VecEnv:
     n_envs, spec = settings.get("n_envs", 1), env_spec(env_id)
     if native := make_native_env(env_id, settings, n_envs, seed):
         return native
@@ -38,7 +47,7 @@ def make_env(env_id: str, settings: Settings, seed: int | None = None) -> VecEnv
         n_envs,
         seed,
         env_kwargs=settings.get("env_kwargs"),
-        wrapper_class=lambda one: _wrapped(one, wrappers),
+        wrapper_class=lambda one: _readable(_wrapped(one, wrappers)),
     )
     env = _wrapped(env, wrapper_list(settings.get("vec_env_wrapper")))
     if (settings.get("frame_stack") or 1) > 1:
@@ -77,6 +86,28 @@ def wrapper_list(entries: Any) -> list[tuple[Any, dict[str, Any]]]:
         name, kwargs = next(iter(entry.items())) if isinstance(entry, dict) else (entry, {})
         pairs.append((imported(name) if isinstance(name, str) else name, kwargs or {}))
     return pairs
+
+
+def _readable(env: gym.Env) -> gym.Env:
+    """SB3's networks take arrays and flat dicts of them, so tuples and nested dicts become one vector."""
+    space = env.observation_space
+    parts = space.spaces if isinstance(space, spaces.Dict) else {}
+    if unreadable := [key for key, part in parts.items() if not _is_numeric(part)]:
+        kept = ", ".join(key for key in parts if key not in unreadable)
+        raise InputError(
+            f"A network cannot read the observation's {unreadable[0]!r}. Add a wrapper that encodes it, or leave it "
+            f"out with the setting extra_wrappers: {{gymnasium.wrappers.FilterObservation: {{filter_keys: [{kept}]}}}}"
+        )
+    if not _is_numeric(space):
+        raise InputError(f"A network cannot read observations of {space}. Add a wrapper that makes arrays of them.")
+    is_nested = any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts.values())
+    return FlattenObservation(env) if is_nested or isinstance(space, spaces.Tuple) else env
+
+
+def _is_numeric(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return all(map(_is_numeric, space.values() if isinstance(space, spaces.Dict) else space))
+    return isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary)
 
 
 def _wrapped(env: gym.Env | VecEnv, wrappers: list[tuple[Any, dict[str, Any]]]) -> Any:

@@ -8,7 +8,7 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from sb3_pool_explore.errors import unknown
+from sb3_pool_explore.errors import InputError, unknown
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -68,7 +68,10 @@ def env_spec(env_id: str) -> EnvSpec:
     """The spec of any Atari game or Gymnasium id, which may name a module to import: ``my_envs:Maze-v0``."""
     module, _, name = env_id.rpartition(":")
     if module:
-        import_module(module)
+        try:
+            import_module(module)
+        except ModuleNotFoundError as error:
+            raise InputError(f"Cannot import {module} ({error}). Install it, or run from its folder.") from error
     if name in gym.registry:
         return gym.spec(name)
     if find_rom(name):

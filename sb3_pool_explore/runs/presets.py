@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.type_aliases import GymEnv
+
+from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import is_atari
+from sb3_pool_explore.envs.inspection import atari_rom
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.settings import Settings, algorithm_arguments, layered, read_yaml, with_numbers
+from sb3_pool_explore.settings import ENV_KEYS, Settings, algorithm_arguments, layered, read_yaml, with_numbers
 from sb3_pool_explore.settings.values import Suggested
 
 _PACKAGE = Path(__file__).parents[1]
@@ -12,6 +20,8 @@ _PACKAGE = Path(__file__).parents[1]
 FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
 
 _SHARED_FILES = {"double_dqn": "pool_dqn", "atari": "pool_dqn"}
+_SMALLEST_PICTURE = 36  # for SB3's CNN and ours
+_FLAT_PARTS = "sb3_pool_explore.networks.flat.FlatParts"
 _WIDENED = (
     "n_envs",
     "batch_size",
@@ -47,12 +57,38 @@ def extended(entry: Settings, env_id: str) -> Settings:
     return layered(base, {key: base[key] * factor for key in _WIDENED if key in base}, own)
 
 
-def preset(name: str = "atari", env_id: str = "PongNoFrameskip-v4") -> Settings:
+def suited(entry: Settings, file: Path, space: spaces.Space) -> Settings:
+    """One of our files' ``default`` entry, which is for vectors, changed as other observations need."""
+    parts = space.spaces.values() if isinstance(space, spaces.Dict) else [space]
+    sides = [sorted(part.shape or ())[1] for part in parts if is_image_space(part)]
+    is_grid = bool(sides) and max(sides) < _SMALLEST_PICTURE  # its bytes are symbols, not brightness
+    kwargs = entry["policy_kwargs"] | ({"normalize_images": False} if is_grid else {})
+    if isinstance(space, spaces.Dict):  # SB3 has no n-step replay for these
+        kwargs |= {"features_extractor_class": _FLAT_PARTS} if is_grid else {}
+        return entry | {"policy": "MultiInputPolicy", "n_steps": 1, "policy_kwargs": kwargs}
+    if sides and not is_grid:
+        pictures = with_numbers(read_yaml(file)["atari"])
+        return {key: value for key, value in pictures.items() if key not in ENV_KEYS} | {
+            "n_timesteps": entry["n_timesteps"]
+        }
+    return entry | {"policy_kwargs": kwargs}
+
+
+def preset(name: str = "atari", env_id: str | GymEnv = "PongNoFrameskip-v4") -> Settings:
     """The algorithm's arguments from a preset: ``PoolDQN("CnnPolicy", env, **preset("atari"))``.
 
     :param name: ``"atari"``, ``"nature"``, ``"nature_qrdqn"``, ``"large_batch"``, ``"thesis"``, ``"pong_paper"``,
         ``"pool_dqn"`` or ``"pool_qrdqn"``.
-    :param env_id: Chooses among the entries of the last two, which also cover classic control.
+    :param env_id: An env or its id. The last two presets have settings for any env, by its observations.
     """
-    arguments = algorithm_arguments(entry_for(env_id, preset_file(name)))
+    file = preset_file(name)
+    if isinstance(env_id, str) and (is_atari(env_id) or env_id not in gym.registry):
+        entry = entry_for(env_id, file)
+    else:
+        env = (
+            make_env(env_id, {}) if isinstance(env_id, str) else BaseAlgorithm._wrap_env(env_id, monitor_wrapper=False)
+        )
+        rom = atari_rom(env)
+        entry = entry_for(rom, file) if rom else suited(entry_for("default", file), file, env.observation_space)
+    arguments = algorithm_arguments(entry)
     return arguments | {"policy_kwargs": Suggested(arguments["policy_kwargs"])}

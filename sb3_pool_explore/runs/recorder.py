@@ -17,7 +17,7 @@ from sb3_pool_explore.system.state import State
 
 TRACE_POINTS = 50
 
-_SCORING_SHARE = 0.02  # of the time, for games that a run without evaluations plays to have a score
+_SCORING_SHARE = 0.03  # of the time, for the evaluations of a run that has no set number of them
 _STATE = ("evaluations", "trace", "first_step", "_losses", "_scoring_seconds")
 
 
@@ -26,9 +26,12 @@ class Recorder(BaseCallback):
 
     model: OffPolicyAlgorithm
 
-    def __init__(self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool], on_best: Callable[[], None]
+    ) -> None:
         super().__init__()
-        self._spec, self._evaluator, self._is_stopping = spec, evaluator, is_stopping
+        self._spec, self._evaluator, self._is_stopping, self._on_best = spec, evaluator, is_stopping, on_best
+        self.latest_loss: float | None = None
         self.evaluations: list[State] = []
         self.trace: list[State] = []
         self.first_step: int | None = None
@@ -54,7 +57,8 @@ class Recorder(BaseCallback):
 
     def _on_rollout_start(self) -> None:
         if (loss := self.logger.name_to_value.pop("train/loss", None)) is not None:
-            self._losses.append(float(loss))
+            self.latest_loss = float(loss)
+            self._losses.append(self.latest_loss)
         wanted = self._spec.evaluations
         if len(self.evaluations) <= min(self.progress * wanted, wanted - 1):
             with suppress(Interrupted):  # it is still due after a resume
@@ -67,26 +71,29 @@ class Recorder(BaseCallback):
         return self.seconds < (self._spec.seconds or math.inf)
 
     def evaluate(self) -> None:
-        seconds = self.seconds
-        scores = self._play(len(self.evaluations), self._spec.eval_episodes)
-        self.evaluations.append({"step": self.model.num_timesteps, "seconds": seconds, "scores": scores})
+        self._evaluate(len(self.evaluations) if self._spec.evaluations else 0, self._spec.eval_episodes)
 
-    def _play(self, trial: int, games: int) -> list[float]:
-        paused = time.perf_counter()
+    def _evaluate(self, trial: int, games: int) -> list[float]:
+        seconds, paused = self.seconds, time.perf_counter()
         try:
             with generators_kept(self.model):
-                return self._evaluator(self.model, trial, games, self._is_stopping)
+                scores = self._evaluator(self.model, trial, games, self._is_stopping)
+            if all(fmean(scores) >= fmean(earlier["scores"]) for earlier in self.evaluations):
+                self._on_best()
+            self.evaluations.append({"step": self.model.num_timesteps, "seconds": seconds, "scores": scores})
+            return scores
         finally:
             self._scoring_seconds += time.perf_counter() - paused
             self._started += time.perf_counter() - paused
 
     def _trace(self) -> None:
-        """The score is of the training games that the learner played whole."""
+        """The score is of the training games that the learner played whole, or else of an evaluation."""
         assert self.model.ep_info_buffer is not None
         scores = [game["r"] for game in self.model.ep_info_buffer]
-        if not (scores or self._spec.evaluations) and self._scoring_seconds <= _SCORING_SHARE * self.seconds:
+        if not self._spec.evaluations and self.progress < 1 and self._scoring_seconds <= _SCORING_SHARE * self.seconds:
             with suppress(Interrupted):
-                scores = self._play(1 + len(self.trace), games=1)
+                evaluated = self._evaluate(1 + len(self.trace), games=self._evaluator.env.num_envs)
+                scores = scores or evaluated
         sources = self.model.pool.board.sources if isinstance(self.model, Pooled) else []
         point = {"step": self.num_timesteps, "loss": _mean(self._losses), "score": _mean(scores)}
         self.trace.append(point | {"source_steps": {source.name: source.steps for source in sources}})

@@ -5,7 +5,7 @@ import pickle
 import platform
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.learning.learner import is_finite
 from sb3_pool_explore.learning.replay import make_room
 from sb3_pool_explore.runs.evaluation import Evaluator, Interrupted
+from sb3_pool_explore.runs.logs import LogRows, folder_logger
 from sb3_pool_explore.runs.recorder import Recorder
 from sb3_pool_explore.runs.resuming import ResumeCallback
 from sb3_pool_explore.runs.spec import RunSpec
+from sb3_pool_explore.sources.finding import BEST_MODEL
 from sb3_pool_explore.system.files import remove_partial_files, write_json, write_whole
 from sb3_pool_explore.system.state import State
 
@@ -40,7 +42,7 @@ class Run:
         assert self.model.replay_buffer is not None
         make_room(self.model.replay_buffer, self.model.n_envs, spec.settings["n_timesteps"])
         self.evaluator = Evaluator(spec.env_id, spec.settings, spec.model_seed, spec.eval_episodes)
-        self.recorder = Recorder(spec, self.evaluator, lambda: self._checkpoints.is_stopping)
+        self.recorder = Recorder(spec, self.evaluator, lambda: self._checkpoints.is_stopping, self._save_best)
 
     def execute(
         self, folder: Path, callbacks: Sequence[BaseCallback] = (), on_checkpoint: Callable[[], None] = lambda: None
@@ -59,8 +61,13 @@ class Run:
             remove_partial_files(folder)
             write_json(folder / SETTINGS, self.spec.model_dump())
             (folder / RESULT).unlink(missing_ok=True)
-            self._learn(folder, [self.recorder, *callbacks, self._checkpoints])
-            self.recorder.evaluate()
+            self._folder, rows = folder, LogRows(self.recorder)
+            with ExitStack() as logs:
+                if self.spec.is_open_ended:
+                    self.model.set_logger(logs.enter_context(closing(folder_logger(folder))))
+                self._learn(folder, [self.recorder, rows, *callbacks, self._checkpoints])
+                self.recorder.evaluate()
+                rows.write_row()
             self._save_model(folder)
             write_json(folder / RESULT, self._result())  # it marks the run as finished
         if not self.spec.is_open_ended:
@@ -82,6 +89,10 @@ class Run:
         write_whole(self.model_file(folder), ".zip", self.model.save)
         if normalizer := self.model.get_vec_normalize_env():
             write_whole(folder / "vecnormalize.pkl", ".pkl", lambda file: pickle.dump(normalizer, file))
+
+    def _save_best(self) -> None:
+        if self.spec.is_open_ended:
+            write_whole(self._folder / BEST_MODEL, ".zip", self.model.save)
 
     def _result(self) -> State:
         device, pool = self.model.device, self.model.pool_summary() if isinstance(self.model, Pooled) else None

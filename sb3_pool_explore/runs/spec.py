@@ -1,6 +1,7 @@
 """All that decides a run, checked once, and the model that it describes."""
 
 import inspect
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -12,8 +13,10 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.algorithms import ALGORITHMS
+from sb3_pool_explore.envs.building import make_env
+from sb3_pool_explore.envs.games import is_atari
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.runs.presets import entry_for, preset, preset_file
+from sb3_pool_explore.runs.presets import entry_for, preset, preset_file, suited
 from sb3_pool_explore.settings import ENV_KEYS, RUN_KEYS, Settings, algorithm_arguments, as_list, layered, with_objects
 from sb3_pool_explore.settings.checking import Checked, Count, Whole
 from sb3_pool_explore.settings.values import Suggested
@@ -33,12 +36,12 @@ class RunSpec(Checked):
     """It is stored as the run's ``settings.json``.
 
     :param settings: In the zoo's format, with nothing left to a preset.
-    :param evaluations: How many follow the one at step 0, at even steps. With 0 there is only one, at the end.
+    :param evaluations: How many follow the one at step 0, at even steps. With 0 they come as time allows.
     :param seconds: The training time after which the run ends, if it has not made its steps.
     :param preset: The name that the command was given, for telling a resumed run from another.
     """
 
-    #: Whether the folder has a model from the first checkpoint on, and keeps the checkpoint after the end.
+    #: Whether the folder has logs, the best model and the latest at each checkpoint, and keeps that after the end.
     is_open_ended: ClassVar[bool] = True
 
     env_id: str
@@ -68,7 +71,8 @@ class RunSpec(Checked):
         policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
         if (
             self.algo in ALGORITHMS
-            and arguments.get("policy_kwargs") == preset(self.algo, self.env_id)["policy_kwargs"]
+            and "init_from" in arguments
+            and arguments.get("policy_kwargs") == preset(self.algo, env)["policy_kwargs"]
         ):
             arguments["policy_kwargs"] = Suggested(arguments["policy_kwargs"])
         return algorithm_class(self.algo)(policy, env, seed=self.model_seed, **arguments)
@@ -85,7 +89,15 @@ def resolved(algo: str, env_id: str, preset: str | None, *layers: Settings) -> S
         assert zoo and zoo.origin
         base = entry_for(env_id, Path(zoo.origin).parent / "hyperparams" / f"{algo}.yml") | {"native_env": False}
     else:
-        base = entry_for(env_id, preset_file(preset or algo))
+        file = preset_file(preset or algo)
+        base = entry_for(env_id, file)
+        if not is_atari(env_id):
+            with closing(make_env(env_id, laid_over(base, *layers) | {"n_envs": 1})) as env:
+                base = suited(base, file, env.observation_space)
+    return laid_over(base, *layers)
+
+
+def laid_over(base: Settings, *layers: Settings) -> Settings:
     settings = layered(base, *layers)
     if extra_wrappers := as_list(settings.pop("extra_wrappers", None)):
         settings["env_wrapper"] = [*as_list(settings.get("env_wrapper")), *extra_wrappers]

@@ -28,7 +28,7 @@ from sb3_pool_explore.system.state import State
 _KNOWN_CODE = re.compile(
     r"torch\.(nn(\.modules\.activation)?|optim(\.[a-z]+)?)\.[A-Z]\w+"
     r"|stable_baselines3\.common\.(torch_layers\.[A-Z]\w+|atari_wrappers\.AtariWrapper)"
-    r"|sb3_pool_explore\.(networks\.(pong\.PongCNN|compact\.CompactCNN)|envs\.(ActionRemap|DiscreteActions|PongDistanceReward))"
+    r"|sb3_pool_explore\.(networks\.(pong\.PongCNN|compact\.CompactCNN|flat\.FlatParts)|envs\.(ActionRemap|DiscreteActions|PongDistanceReward))"
 )
 _NOT_CARRIED_OVER = {"policy", "device", "verbose", "tensorboard_log", "init_from", "optimize_memory_usage"}
 _BY_HAND = "If you trust it, go on with it from Python"
@@ -44,20 +44,16 @@ def read_spec(folder: Path) -> RunSpec:
         ) from error
     if "method" in stored:
         raise InputError(f"{folder} is a study's run. Run the study again, and it goes on.")
-    spec = RunSpec.checked(stored)
-    check_harmless(spec.settings, folder)
-    return spec
+    return RunSpec.checked(stored)
 
 
-def check_harmless(settings: Settings, origin: Path) -> None:
-    """Refuse settings that import or evaluate anything but known classes, or that write outside the run's folder."""
+def needing_trust(settings: Settings) -> list[str]:
+    """What in the settings imports or evaluates anything but known classes, or may write outside the run's folder."""
     wrappers = as_list(settings.get("env_wrapper")) + as_list(settings.get("vec_env_wrapper"))
     named = [name for entry in wrappers for name in (entry if isinstance(entry, dict) else [entry])]
     found = [text for text in (*named, *code_in(settings)) if not _KNOWN_CODE.fullmatch(str(text))]
     found += [key for key in settings.get("env_kwargs") or {} if key != "frameskip"]
-    found += ["tensorboard_log"] * ("tensorboard_log" in settings)
-    if found:
-        raise InputError(f"{origin} asks for {found[0]}, which the command does not take from a file. {_BY_HAND}.")
+    return found + ["tensorboard_log"] * ("tensorboard_log" in settings)
 
 
 @dataclass

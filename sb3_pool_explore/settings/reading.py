@@ -1,4 +1,4 @@
-"""YAML files, within bounds."""
+"""YAML from files and from the command line, within bounds."""
 
 import math
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from sb3_pool_explore.errors import InputError, MissingFileError
+from sb3_pool_explore.settings.values import Settings, with_numbers
 
 MAX_DEPTH, MAX_VALUES = 50, 200_000
 
@@ -70,3 +71,29 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     return content
+
+
+def assigned(assignments: list[str], below: Settings) -> Settings:
+    """What ``key=value`` texts set. Values are YAML, and ``a.b=1`` keeps the rest of ``below``'s ``a``."""
+    settings: Settings = {}
+    for assignment in assignments:
+        path, is_assignment, text = assignment.partition("=")
+        if not is_assignment:
+            raise InputError(
+                f"{assignment!r} is not KEY=VALUE. Write it as in gamma=0.9, with quotes around any spaces."
+            )
+        try:
+            value = yaml.load(text, _SettingsLoader)
+        except yaml.YAMLError as error:
+            raise InputError(f"The value of {path} is not valid YAML: {error}") from error
+        key, *inner = path.strip().split(".")
+        settings[key] = _with_value((below | settings).get(key), inner, with_numbers(value, [key, *inner][-1]), key)
+    return settings
+
+
+def _with_value(old: Any, keys: list[str], value: Any, name: str) -> Any:
+    if not keys:
+        return value
+    if not isinstance(old, dict | None):
+        raise InputError(f"{name} is {old!r}, which has no key {keys[0]!r}. Set it whole.")
+    return (old or {}) | {keys[0]: _with_value((old or {}).get(keys[0]), keys[1:], value, keys[0])}

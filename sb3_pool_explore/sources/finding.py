@@ -11,6 +11,7 @@ from sb3_pool_explore.sources.side_files import settings_folders
 
 STARTER_FOLDER = Path(__file__).parent / "starter"
 HUB_PREFIX = "hf://"
+BEST_MODEL = "best_model.zip"
 
 
 def starter_games() -> list[str]:
@@ -53,11 +54,13 @@ def _is_model_file(path: Path) -> bool:
 
 
 def _models_in(folder: Path) -> list[Path]:
-    """A zoo run counts as one model. Any other folder gives all that it holds, at any depth."""
+    """A run of the zoo's or of ours counts as one model. Any other folder gives all that it holds, at any depth."""
     if not folder.is_dir():
         return [folder]
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [entry for entry in entries if entry.is_file() and _is_model_file(entry)]
+    if (folder / "settings.json").is_file() and len(files) == 2:
+        files = [file for file in files if file.name != BEST_MODEL]
     settings = settings_folders(folder)
     if len(settings) == 1 and any(max(_finality(file, settings[0].name)) for file in files):
         return [max(files, key=lambda file: _finality(file, settings[0].name))]

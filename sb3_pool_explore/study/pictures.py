@@ -1,7 +1,8 @@
 """The report's pictures. They use no global figure and need no screen."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,19 +65,19 @@ def loss_curves(results: Results) -> Figure:
     for task, axis in zip(results.tasks, axes, strict=True):
         axis.set_yscale("log")
         for index, method in enumerate(results.methods):
-            if curves := results.of(task, method):
-                losses = np.array([[point["loss"] for point in curve.trace] for curve in curves], float)
-                axis.plot(_trace_steps(curves[0]), losses.mean(axis=0), label=plain(method), **_style(index))
+            if curves := [curve for curve in results.of(task, method) if curve.trace]:
+                steps, losses = _mean_trace(curves, lambda point: [point["loss"]])
+                axis.plot(steps, losses, label=plain(method), **_style(index))
     return _with_legend(figure)
 
 
 def who_played(results: Results) -> Figure:
-    cells = list(dict.fromkeys((curve.task, curve.method) for curve in results.curves if curve.sources))
+    cells = list(dict.fromkeys((curve.task, curve.method) for curve in results.curves if curve.sources and curve.trace))
     figure, axes = panels([f"{task}: {method}" for task, method in cells], "steps", "share of steps")
     for cell, axis in zip(cells, axes, strict=True):
-        curves = results.of(*cell)
-        steps, names = _trace_steps(curves[0]), [source["name"] for source in curves[0].sources]
-        played = np.mean([[list(point["source_steps"].values()) for point in curve.trace] for curve in curves], axis=0)
+        curves = [curve for curve in results.of(*cell) if curve.trace]
+        names = [source["name"] for source in curves[0].sources]
+        steps, played = _mean_trace(curves, partial(_steps_played, names))
         shares = np.diff(played, axis=0, prepend=0).T / np.diff(steps, prepend=0)
         order = np.argsort(-played[-1])
         named, rest = order[:_NAMED_SOURCES], order[_NAMED_SOURCES:]
@@ -104,8 +105,21 @@ def _style(index: int) -> dict[str, str]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
-def _trace_steps(curve: Curve) -> np.ndarray:
-    return np.array([point["step"] for point in curve.trace])
+def _mean_trace(curves: list[Curve], values: Callable[[dict], list]) -> tuple[np.ndarray, np.ndarray]:
+    """The steps of the shortest trace, and at each the values' means over the curves."""
+    steps = min(([point["step"] for point in curve.trace] for curve in curves), key=max)
+    each = [
+        [
+            np.interp(steps, [point["step"] for point in curve.trace], column)
+            for column in np.array([*map(values, curve.trace)], float).T
+        ]
+        for curve in curves
+    ]
+    return np.array(steps), np.mean(each, axis=0).T
+
+
+def _steps_played(names: list[str], point: dict) -> list[int]:
+    return [point["source_steps"].get(name, 0) for name in names]
 
 
 def _with_legend(figure: Figure) -> Figure:

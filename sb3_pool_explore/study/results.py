@@ -16,6 +16,7 @@ from sb3_pool_explore.runs.run import FORMAT_VERSION
 from sb3_pool_explore.settings import as_list
 from sb3_pool_explore.sources.archive import read_archive
 from sb3_pool_explore.sources.side_files import SideFiles
+from sb3_pool_explore.study.train_runs import named_runs
 
 _MONITOR_POINTS = 20
 
@@ -57,7 +58,7 @@ class Results:
 def read_results(folder: Path) -> Results:
     results = _read_study(folder) if (folder / "study.json").is_file() else _read_logs(folder)
     if not results.curves:
-        looked_for = "It must hold a finished run of a study, an evaluations.npz or a monitor.csv."
+        looked_for = "It must hold a finished run of `train` or a study, an evaluations.npz or a monitor.csv."
         raise MissingFileError(" ".join([f"{folder} has no results.", looked_for, *results.notes]))
     if results.baseline not in results.methods:
         results.baseline = results.methods[0]
@@ -71,11 +72,8 @@ def _read_study(folder: Path) -> Results:
     unfinished = [run for run in manifest["runs"] if not (folder / run / "result.json").is_file()]
     for run in manifest["runs"]:
         if run not in unfinished:
-            result = json.loads((folder / run / "result.json").read_bytes())
-            rows = [(point["step"], np.mean(point["scores"]), point["seconds"]) for point in result["evaluations"]]
             _, task, method, seed = run.split("/")
-            steps, scores, seconds = np.array(rows).T
-            results.curves.append(Curve(task, method, seed, steps, scores, seconds, result["trace"], result["sources"]))
+            results.curves.append(_run_curve(task, method, seed, folder / run))
     if unfinished:
         results.notes.append(
             f"{len(unfinished)} runs failed or are unfinished, and are left out: {', '.join(unfinished[:5])}."
@@ -83,9 +81,21 @@ def _read_study(folder: Path) -> Results:
     return results
 
 
+def _run_curve(task: str, method: str, name: str, run: Path) -> Curve:
+    result = json.loads((run / "result.json").read_bytes())
+    rows = [(point["step"], np.mean(point["scores"]), point["seconds"]) for point in result["evaluations"]]
+    steps, scores, seconds = np.array(rows).T
+    return Curve(task, method, name, steps, scores, seconds, result["trace"], result["sources"])
+
+
 def _read_logs(folder: Path) -> Results:
     """Each folder with logs is a run. Its parent names the method, and ``Env_3`` is a run of the task ``Env``."""
     results = Results(folder.absolute().name, "", [])
+    for names, run in named_runs(folder).items():
+        if (run / "result.json").is_file():
+            results.curves.append(_run_curve(*names, run))
+        else:
+            results.notes.append(f"{run.name} is left out: it has not finished.")
     for run in sorted({log.parent for name in ("evaluations.npz", "*monitor.csv") for log in folder.rglob(name)}):
         run = run.absolute()
         numbered = re.fullmatch(r"(.+-v\d+)_\d+.*", run.name)
