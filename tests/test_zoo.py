@@ -152,6 +152,27 @@ def test_optimize():
     assert next(Path("logs").rglob("report*.csv")).read_text().count("COMPLETE") == 2
 
 
+PYTHON_CONFIG = """
+import gymnasium, torch
+wrappers = [{gymnasium.wrappers.ClipReward: {"max_reward": 0.5}}]
+kwargs = {"activation_fn": torch.nn.ELU}
+hyperparams = {"CartPole-v1": dict(policy="MlpPolicy", n_timesteps=20, env_wrapper=wrappers, policy_kwargs=kwargs)}
+"""
+
+
+@pytest.mark.parametrize("name", ["my_config", "my_config.py"])
+def test_a_python_config_trains_and_keeps_its_network_in_a_search(name, monkeypatch):
+    Path("my_config.py").write_text(PYTHON_CONFIG)
+    monkeypatch.syspath_prepend(Path.cwd())
+    networks, learn = [], PoolDQN.learn
+    monkeypatch.setattr(
+        PoolDQN, "learn", lambda one, *args, **kwargs: networks.append(one.q_net) or learn(one, *args, **kwargs)
+    )
+    train("pool_dqn", "CartPole-v1", "--conf-file", name)
+    train("pool_dqn", "CartPole-v1", "--conf-file", name, "-optimize", "--n-trials", "1", "--no-optim-plots")
+    assert [network.activation_fn.__name__ for network in networks] == ["ELU", "ELU"]
+
+
 def test_register_serves_a_users_script_and_leaves_other_algorithms_alone():
     from rl_zoo3.train import train as zoo_train
 

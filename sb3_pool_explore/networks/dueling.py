@@ -41,12 +41,15 @@ class DuelingHead(nn.Module):
         return F.linear(hidden, **self.folded())
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + name: tensor.detach() for name, tensor in self.folded().items()})
+        if keep_vars:  # an exporter wants the parameters themselves
+            super()._save_to_state_dict(destination, prefix, keep_vars)
+        else:
+            destination.update({prefix + name: tensor.detach() for name, tensor in self.folded().items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name in ("weight", "bias"):
             if prefix + name in state_dict:
-                state_dict[f"{prefix}value_{name}"] = self._mean(state_dict[prefix + name])
+                state_dict.setdefault(f"{prefix}value_{name}", self._mean(state_dict[prefix + name]))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

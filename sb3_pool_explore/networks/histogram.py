@@ -23,7 +23,13 @@ def _places(logits: th.Tensor) -> th.Tensor:
 
 def histogram_values(logits: th.Tensor) -> th.Tensor:
     """The values of logits of shape (batch, bins, actions)."""
-    return (_places(logits) @ logits.softmax(dim=1)).sinh().sinh()
+    return _sinh(_sinh(_places(logits) @ logits.softmax(dim=1)))
+
+
+def _sinh(x: th.Tensor) -> th.Tensor:
+    """Torch's own is unknown to its older ONNX exporter."""
+    growth = x.exp()
+    return (growth - growth.reciprocal()) / 2
 
 
 def histogram_loss(logits: th.Tensor, targets: th.Tensor) -> th.Tensor:

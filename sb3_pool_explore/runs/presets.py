@@ -33,11 +33,19 @@ _WIDENED = (
 )
 
 
+def _preset_files() -> dict[str, Path]:
+    files = {file.stem: file for file in FOLDER.glob("*.yml")}
+    return files | {name: files[shared] for name, shared in _SHARED_FILES.items()}
+
+
+def is_preset_name(name: str) -> bool:
+    return name in _preset_files()
+
+
 def preset_file(name: str) -> Path:
-    path = FOLDER / f"{_SHARED_FILES.get(name, name)}.yml"
-    if not path.is_file():
-        raise unknown("preset", name, [*_SHARED_FILES, *(file.stem for file in FOLDER.glob("*.yml"))])
-    return path
+    if not is_preset_name(name):
+        raise unknown("preset", name, _preset_files())
+    return _preset_files()[name]
 
 
 def entry_for(env_id: str, file: Path) -> Settings:

@@ -7,15 +7,17 @@ Other algorithms go through them untouched.
 import copy
 from collections.abc import Callable
 from functools import cache, partial, wraps
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import rl_zoo3
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.envs.building import make_native_env
-from sb3_pool_explore.runs.presets import extended, preset_file
+from sb3_pool_explore.runs.presets import extended, is_preset_name, preset_file
 from sb3_pool_explore.runs.spec import check_keys
 from sb3_pool_explore.settings import layered, with_numbers, with_objects
 
@@ -25,7 +27,8 @@ _ZOO_KEYS = ("callback", "monitor_kwargs")
 def read_hyperparameters(original: Callable, manager: Any) -> Any:
     config = Path(manager.config)
     zoo_default = config.name == f"{manager.algo}.yml" and config.is_relative_to(Path(rl_zoo3.__file__).parents[1])
-    if not config.exists() and (zoo_default or manager.config.isidentifier()):
+    is_preset = manager.config.isidentifier() and (is_preset_name(manager.config) or not find_spec(manager.config))
+    if not config.exists() and (zoo_default or is_preset):
         manager.config = str(preset_file(config.stem))
     settings, saved = original(manager)
     settings = extended(with_numbers(settings), manager.env_name.gym_id)
@@ -47,6 +50,21 @@ def read_hyperparameters(original: Callable, manager: Any) -> Any:
     return settings, saved
 
 
+def hyperparameters_optimization(original: Callable, manager: Any) -> None:
+    """A trial's ``policy_kwargs`` would replace the config's whole, extractor and all."""
+    sample = HYPERPARAMS_SAMPLER[manager.algo]
+
+    def sample_over_config(*arguments: Any) -> dict[str, Any]:
+        drawn = sample(*arguments)
+        return drawn | {"policy_kwargs": manager._hyperparams.get("policy_kwargs", {}) | drawn["policy_kwargs"]}
+
+    HYPERPARAMS_SAMPLER[manager.algo] = sample_over_config
+    try:
+        original(manager)
+    finally:
+        HYPERPARAMS_SAMPLER[manager.algo] = sample
+
+
 def create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> Any:
     settings = manager.env_settings | {"env_kwargs": manager.eval_env_kwargs if eval_env else manager.env_kwargs}
     log_dir = None if eval_env or no_log else manager.save_path
@@ -65,7 +83,7 @@ def learn(original: Callable, manager: Any, model: Any) -> None:
 
 @cache
 def extend_manager() -> None:
-    for extension in (read_hyperparameters, create_envs, learn):
+    for extension in (read_hyperparameters, hyperparameters_optimization, create_envs, learn):
         original = getattr(ExperimentManager, extension.__name__)
         setattr(ExperimentManager, extension.__name__, _for_our_algorithms(extension, original))
 
