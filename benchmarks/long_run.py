@@ -39,11 +39,11 @@ class Gauge(BaseCallback):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--steps-per-update", type=int, default=preset("atari")["steps_per_update"])
+    parser.add_argument("--steps-per-update", type=int, default=preset("nature")["steps_per_update"])
     arguments = parser.parse_args()
     every = arguments.steps // N_ENVS // REPORTS
     with tempfile.TemporaryDirectory() as folder:
-        settings = preset("atari") | {"steps_per_update": arguments.steps_per_update, "tensorboard_log": folder}
+        settings = preset("nature") | {"steps_per_update": arguments.steps_per_update, "tensorboard_log": folder}
         model = PoolDQN("CnnPolicy", make_atari_vec_env(GAME, N_ENVS, 0), source_models="starter", seed=0, **settings)
         judge = make_atari_vec_env(GAME, seed=N_ENVS, max_num_frames_per_episode=10_000)
         callbacks = [

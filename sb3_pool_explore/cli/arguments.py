@@ -37,7 +37,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sb3-pool", description="Train a Double DQN while old models explore for it.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    train = commands.add_parser("train", help="train on one game; takes under five minutes unless --steps is given")
+    train = commands.add_parser("train", help="train on one game; takes about five minutes unless --steps is given")
     train.add_argument("game", nargs="?", help="an Atari game, such as Breakout, or a Gymnasium id or module:Env-v0")
     train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
     train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
