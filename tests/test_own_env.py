@@ -82,7 +82,7 @@ def test_a_module_beside_the_user_is_imported_from_a_folder_only_with_trust(caps
 
 
 def test_a_folder_has_logs_that_outlast_a_resume_and_the_best_model(monkeypatch):
-    by_step = {0: 1.0, 32: 5.0, 64: 2.0, 96: 3.0}
+    by_step = {0: 1.0, 32: 2.0, 64: 5.0, 96: 3.0}
     monkeypatch.setattr(
         Evaluator, "__call__", lambda _, one, *args: [by_step.get(getattr(one, "num_timesteps", 0))] * 2
     )
@@ -95,7 +95,7 @@ def test_a_folder_has_logs_that_outlast_a_resume_and_the_best_model(monkeypatch)
     assert {
         event.step: event.value for event in EventAccumulator(str(run)).Reload().Scalars("eval/mean_reward")
     } == by_step
-    assert PoolDQN.load(run / "best_model").num_timesteps == 32
+    assert PoolDQN.load(run / "best_model").num_timesteps == 64
     assert load_source(run).name == "CartPole-v1"
 
 

@@ -3,6 +3,7 @@
 import math
 from contextlib import ExitStack, closing
 from functools import partial
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -357,10 +358,9 @@ class FastQLearning(OffPolicyAlgorithm):
         **kwargs: Any,
     ) -> Self:
         """As SB3's. A setting in ``custom_objects`` holds as one in ``kwargs`` does."""
-        overrides = cls._completed_overrides((custom_objects or {}) | kwargs)
-        for key in ("observation_space", "action_space", "n_envs", "_last_obs"):  # SB3 adapts these to the env
-            if key not in kwargs:
-                overrides.pop(key, None)
+        arguments = signature(cls).parameters.keys() - {"policy", "env", "device"}
+        settings = {key: value for key, value in (custom_objects or {}).items() if key in arguments}
+        overrides = cls._completed_overrides(settings | kwargs)
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **overrides)
 
     @classmethod

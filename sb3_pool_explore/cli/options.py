@@ -28,10 +28,9 @@ def new_spec(options: Namespace) -> RunSpec:
         raise unknown("algo", algo, ALGORITHMS)
     has_starters = is_atari(env_id) and options.preset != "pong_paper" and algo != "double_dqn"
     layers = [{"source_models": "starter"} if has_starters else {}, _file_settings(options, env_id)]
-    env_layer = assigned(
-        options.set, layered(*layers)
-    )  # it decides the observations, and so the preset's other settings
-    env_layer = {key: value for key, value in env_layer.items() if key in (*ENV_KEYS, "extra_wrappers")}
+    # The env's settings go in first: they decide the observations, and those decide the preset.
+    typed = assigned(options.set, layered(*layers))
+    env_layer = {key: value for key, value in typed.items() if key in (*ENV_KEYS, "extra_wrappers")}
     settings = resolved(algo, env_id, options.preset, *layers, env_layer)
     others = {key: value for key, value in assigned(options.set, settings).items() if key not in env_layer}
     settings = _with_options(layered(settings, others), options, env_id)

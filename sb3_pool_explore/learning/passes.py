@@ -65,12 +65,9 @@ class Passes:
                 self.graphs = Graphs(policy.device, fused.changed_tensors)
         else:
             self._optimize = OptimizerStep(policy.optimizer, rule.max_grad_norm)
-        filters = (
-            [filters_of(layer) for layer in trainable_layers(self._network.features_extractor)]
-            if rule.centered or rule.orthogonal
-            else []
-        )
-        self._centered, self._orthogonal = filters * rule.centered, filters * rule.orthogonal
+        layers = trainable_layers(self._network.features_extractor)
+        self._centered = [filters_of(layer) for layer in layers if rule.centered]
+        self._orthogonal = [filters_of(layer) for layer in layers if rule.orthogonal]
         self._online = Binding(self._network, rule.dtype, reuse=self.graphs is None)
         self._target = Binding(target, rule.dtype, reuse=self.graphs is None)
         self._optimizer_state, self._layout = policy.optimizer.state, self._present_layout()

@@ -27,10 +27,10 @@ class Recorder(BaseCallback):
     model: OffPolicyAlgorithm
 
     def __init__(
-        self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool], on_best: Callable[[], None]
+        self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool], on_score: Callable[[float], None]
     ) -> None:
         super().__init__()
-        self._spec, self._evaluator, self._is_stopping, self._on_best = spec, evaluator, is_stopping, on_best
+        self._spec, self._evaluator, self._is_stopping, self._on_score = spec, evaluator, is_stopping, on_score
         self.latest_loss: float | None = None
         self.evaluations: list[State] = []
         self.trace: list[State] = []
@@ -78,8 +78,7 @@ class Recorder(BaseCallback):
         try:
             with generators_kept(self.model):
                 scores = self._evaluator(self.model, trial, games, self._is_stopping)
-            if all(fmean(scores) >= fmean(earlier["scores"]) for earlier in self.evaluations):
-                self._on_best()
+            self._on_score(fmean(scores))
             self.evaluations.append({"step": self.model.num_timesteps, "seconds": seconds, "scores": scores})
             return scores
         finally:

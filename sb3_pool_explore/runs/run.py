@@ -1,6 +1,7 @@
 """One run, from its specification to its files. The command, a study's worker and Ray's task all execute it."""
 
 import gc
+import math
 import pickle
 import platform
 import shutil
@@ -21,6 +22,7 @@ from sb3_pool_explore.runs.logs import LogRows, folder_logger
 from sb3_pool_explore.runs.recorder import Recorder
 from sb3_pool_explore.runs.resuming import ResumeCallback
 from sb3_pool_explore.runs.spec import RunSpec
+from sb3_pool_explore.sources.archive import read_archive
 from sb3_pool_explore.sources.finding import BEST_MODEL
 from sb3_pool_explore.system.files import remove_partial_files, write_json, write_whole
 from sb3_pool_explore.system.state import State
@@ -28,6 +30,7 @@ from sb3_pool_explore.system.state import State
 FORMAT_VERSION = 1
 SETTINGS, RESULT, CHECKPOINT = "settings.json", "result.json", "checkpoint"
 
+_BEST_SCORE = "best_evaluation"  # an attribute of the saved model, which may be newer than the checkpoint
 _PACKAGES = ("sb3-pool-explore", "stable-baselines3", "sb3-contrib", "gymnasium", "ale-py", "torch", "numpy")
 
 
@@ -42,7 +45,7 @@ class Run:
         assert self.model.replay_buffer is not None
         make_room(self.model.replay_buffer, self.model.n_envs, spec.settings["n_timesteps"])
         self.evaluator = Evaluator(spec.env_id, spec.settings, spec.model_seed, spec.eval_episodes)
-        self.recorder = Recorder(spec, self.evaluator, lambda: self._checkpoints.is_stopping, self._save_best)
+        self.recorder = Recorder(spec, self.evaluator, lambda: self._checkpoints.is_stopping, self._keep_if_best)
 
     def execute(
         self, folder: Path, callbacks: Sequence[BaseCallback] = (), on_checkpoint: Callable[[], None] = lambda: None
@@ -61,7 +64,7 @@ class Run:
             remove_partial_files(folder)
             write_json(folder / SETTINGS, self.spec.model_dump())
             (folder / RESULT).unlink(missing_ok=True)
-            self._folder, rows = folder, LogRows(self.recorder)
+            self._folder, self._best_score, rows = folder, _stored_best_score(folder), LogRows(self.recorder)
             with ExitStack() as logs:
                 if self.spec.is_open_ended:
                     self.model.set_logger(logs.enter_context(closing(folder_logger(folder))))
@@ -90,8 +93,10 @@ class Run:
         if normalizer := self.model.get_vec_normalize_env():
             write_whole(folder / "vecnormalize.pkl", ".pkl", lambda file: pickle.dump(normalizer, file))
 
-    def _save_best(self) -> None:
-        if self.spec.is_open_ended:
+    def _keep_if_best(self, score: float) -> None:
+        if self.spec.is_open_ended and score >= self._best_score:
+            self._best_score = score
+            setattr(self.model, _BEST_SCORE, score)
             write_whole(self._folder / BEST_MODEL, ".zip", self.model.save)
 
     def _result(self) -> State:
@@ -107,3 +112,8 @@ class Run:
             ],
             "helpers": [helper._asdict() for helper in pool.helpers] if pool else [],
         }
+
+
+def _stored_best_score(folder: Path) -> float:
+    file = folder / BEST_MODEL
+    return read_archive(file)[0].get(_BEST_SCORE, -math.inf) if file.exists() else -math.inf

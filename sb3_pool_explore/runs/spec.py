@@ -69,11 +69,8 @@ class RunSpec(Checked):
 
     def make_model(self, env: VecEnv) -> OffPolicyAlgorithm:
         policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
-        if (
-            self.algo in ALGORITHMS
-            and "init_from" in arguments
-            and arguments.get("policy_kwargs") == preset(self.algo, env)["policy_kwargs"]
-        ):
+        fine_tunes = "init_from" in arguments
+        if fine_tunes and arguments.get("policy_kwargs") == preset(self.algo, env)["policy_kwargs"]:
             arguments["policy_kwargs"] = Suggested(arguments["policy_kwargs"])
         return algorithm_class(self.algo)(policy, env, seed=self.model_seed, **arguments)
 

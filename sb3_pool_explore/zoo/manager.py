@@ -52,17 +52,18 @@ def read_hyperparameters(original: Callable, manager: Any) -> Any:
 
 def hyperparameters_optimization(original: Callable, manager: Any) -> None:
     """A trial's ``policy_kwargs`` would replace the config's whole, extractor and all."""
-    sample = HYPERPARAMS_SAMPLER[manager.algo]
+    samplers: dict[str, Any] = HYPERPARAMS_SAMPLER
+    sample = samplers[manager.algo]
 
     def sample_over_config(*arguments: Any) -> dict[str, Any]:
         drawn = sample(*arguments)
         return drawn | {"policy_kwargs": manager._hyperparams.get("policy_kwargs", {}) | drawn["policy_kwargs"]}
 
-    HYPERPARAMS_SAMPLER[manager.algo] = sample_over_config
+    samplers[manager.algo] = sample_over_config
     try:
         original(manager)
     finally:
-        HYPERPARAMS_SAMPLER[manager.algo] = sample
+        samplers[manager.algo] = sample
 
 
 def create_envs(original: Callable, manager: Any, n_envs: int, eval_env: bool = False, no_log: bool = False) -> Any:
