@@ -169,7 +169,7 @@ def draw(games, path):
         axis.set(xscale="log", xlim=(0.5, None))
         axis.xaxis.set_major_formatter(ScalarFormatter())
     lines = {label: line for line, label in zip(*axes[0].get_legend_handles_labels(), strict=True)}
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), frameon=False)
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(path, dpi=80)
 
 
