@@ -11,6 +11,7 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from helpers import ROOT, weights
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -184,7 +185,8 @@ def test_a_file_as_people_save_it_reads_the_same(cartpole_zip, tmp_path, monkeyp
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("*/studies/*.yml")), ids=lambda file: file.stem)
 def test_shipped_studies_are_valid(file, monkeypatch):
-    """Other studies' models, which are not here, are stood in for."""
+    """Other studies' models and Box2D, which are not here, are stood in for."""
+    monkeypatch.setitem(gym.registry, "LunarLander-v3", EnvSpec("LunarLander-v3", lambda **_: gym.make("CartPole-v1")))
     monkeypatch.setattr(source_files, "expand", lambda place, root=None: ["starter:Alien"])
     runs = read_study(file).runs
     assert {run.method for run in runs} == read_yaml(file)["methods"].keys()

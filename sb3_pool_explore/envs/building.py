@@ -33,8 +33,10 @@ def make_env(env_id: str, settings: Settings, seed: int | None = None) -> VecEnv
     """The env for these settings. Unlike the zoo it normalises after stacking, the order that replay needs."""
     try:
         return _make_env(env_id, settings, seed)
-    except TypeError as error:  # the settings reach any constructor
-        raise InputError(f"{env_id} cannot be made: {error}. Check env_kwargs and the wrappers' arguments.") from error
+    except InputError:
+        raise
+    except Exception as error:  # the settings reach any constructor
+        raise InputError(f"{env_id} cannot be made: {error}. Check env_kwargs and the wrappers.") from error
 
 
 def _make_env(env_id: str, settings: Settings, seed: int | None) -> VecEnv:
