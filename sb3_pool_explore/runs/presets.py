@@ -43,9 +43,9 @@ def is_preset_name(name: str) -> bool:
 
 
 def preset_file(name: str) -> Path:
-    if not is_preset_name(name):
-        raise unknown("preset", name, _preset_files())
-    return _preset_files()[name]
+    if name not in (files := _preset_files()):
+        raise unknown("preset", name, files)
+    return files[name]
 
 
 def entry_for(env_id: str, file: Path) -> Settings:

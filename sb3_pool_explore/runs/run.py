@@ -5,8 +5,8 @@ import math
 import pickle
 import platform
 import shutil
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -64,17 +64,26 @@ class Run:
             remove_partial_files(folder)
             write_json(folder / SETTINGS, self.spec.model_dump())
             (folder / RESULT).unlink(missing_ok=True)
-            self._folder, self._best_score, rows = folder, _stored_best_score(folder), LogRows(self.recorder)
-            with ExitStack() as logs:
-                if self.spec.is_open_ended:
-                    self.model.set_logger(logs.enter_context(closing(folder_logger(folder))))
-                self._learn(folder, [self.recorder, rows, *callbacks, self._checkpoints])
+            self._folder, self._best_score = folder, _stored_best_score(folder)
+            with self._logging(folder) as logs:
+                self._learn(folder, [self.recorder, *logs, *callbacks, self._checkpoints])
                 self.recorder.evaluate()
-                rows.write_row()
             self._save_model(folder)
             write_json(folder / RESULT, self._result())  # it marks the run as finished
         if not self.spec.is_open_ended:
             shutil.rmtree(folder / CHECKPOINT)
+
+    @contextmanager
+    def _logging(self, folder: Path) -> Iterator[list[BaseCallback]]:
+        """The callbacks that write the folder's logs, if it has any. The last row follows the last evaluation."""
+        if not self.spec.is_open_ended:
+            yield []
+            return
+        rows = LogRows(self.recorder)
+        with closing(folder_logger(folder)) as logger:
+            self.model.set_logger(logger)
+            yield [rows]
+            rows.write_row()
 
     def _learn(self, folder: Path, callbacks: list[BaseCallback]) -> None:
         done = self.model.num_timesteps  # by a saved model that this run goes on from

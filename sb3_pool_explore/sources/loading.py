@@ -102,16 +102,16 @@ def recipes_for(source_models: Any) -> list[Options]:
             recipes.append((thing.recipe and thing.recipe | options) | {"name": options.get("name", thing.name)})
         elif isinstance(thing, str) and thing == "starter":  # its members depend on the game
             recipes.append({"source": thing, **options})
-        elif isinstance(thing, str | os.PathLike) and not any(map(callable, _stated_values(options))):
+        elif isinstance(thing, str | os.PathLike) and not _observes_by_function(options):
             recipes += [{"source": address, **options} for address, _ in pool_entries(thing, None)]
         else:
             recipes.append({"name": getattr(thing, "__name__", type(thing).__name__)})
     return recipes
 
 
-def _stated_values(options: Options) -> list[Any]:
+def _observes_by_function(options: Options) -> bool:
     stated = options.get("observation")
-    return list(stated.values()) if isinstance(stated, dict) else [stated]
+    return any(map(callable, stated.values() if isinstance(stated, dict) else [stated]))
 
 
 def check_present(recipes: list[Options]) -> None:
@@ -172,7 +172,7 @@ def _load(thing: Any, options: Options, env: VecEnv | None) -> Source:
             raise InputError("only a model or its file takes `observation`. Adapt it within your own function.")
         if source.vector_shape is not None and options.keys() & {"game", "actions", "action_map"}:
             raise InputError("its actions are vectors, which go to the env's nearest. Leave out the option for them.")
-        recipe = {} if any(map(callable, _stated_values(options))) else recipe  # a saved model cannot keep a function
+        recipe = {} if _observes_by_function(options) else recipe  # a saved model cannot keep a function
         source = replace(source, name=str(options.get("name", source.name)), recipe=recipe and recipe | options)
         if stated := options.get("actions") or options.get("game"):
             full = "actions" not in options and source.n_actions == len(FULL_JOYSTICK)

@@ -74,16 +74,15 @@ def comparisons(results: Results) -> list[Comparison]:
     others = [method for method in results.methods if method != results.baseline]
     shows_start = all(curve.steps[0] == 0 for curve in results.curves)
 
-    def gain(method: str, measure: Callable[[np.ndarray], np.ndarray]) -> Gain:
-        shared = [task for task in tasks if method in task and results.baseline in task]
+    def gain(method: str, shared: list[dict[str, np.ndarray]], measure: Callable[[np.ndarray], np.ndarray]) -> Gain:
         ours, theirs = ([measure(task[name]) for task in shared] for name in (method, results.baseline))
         return Gain(difference(ours, theirs), min(p_value(ours, theirs) * len(others), 1))
 
     for method in others:
-        if any(method in task and results.baseline in task for task in tasks):
-            overall = gain(method, lambda curves: curves.mean(axis=1))
-            start = gain(method, lambda curves: curves[:, 0]) if shows_start else None
-            beyond_start = gain(method, lambda curves: curves.mean(axis=1) - curves[:, 0])
+        if shared := [task for task in tasks if method in task and results.baseline in task]:
+            overall = gain(method, shared, lambda curves: curves.mean(axis=1))
+            start = gain(method, shared, lambda curves: curves[:, 0]) if shows_start else None
+            beyond_start = gain(method, shared, lambda curves: curves.mean(axis=1) - curves[:, 0])
             found.append(Comparison(method, overall, start, beyond_start))
     return found
 
