@@ -12,7 +12,6 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pool_explore import PoolDQN, PoolQRDQN, preset
-from sb3_pool_explore.pool import AdaptiveStrategy
 from sb3_pool_explore.pool.scoreboard import SEGMENT_STEPS
 
 IDLE = {"learning_starts": 10**6, "exploration_final_eps": 0, "seed": 0}  # the learner plays at random
@@ -83,36 +82,21 @@ def test_a_dismissed_source_that_scores_late_is_found_in_the_end():
             return observation, float(over and action == 7), over, cut, info
 
     env = make_vec_env(lambda: PaysAtTheEnd(length=600, n_actions=100), 4)
-    model = PoolDQN("MlpPolicy", env, source_models=[always(7)], **IDLE).learn(30_000)
+    model = PoolDQN("MlpPolicy", env, source_models=[always(7)], strategy_kwargs={"relays": False}, **IDLE).learn(
+        30_000
+    )
     assert model.scoreboard.sources[0].dismissals
     assert model.scoreboard.teacher == "always_7"
 
 
-class Counting(AdaptiveStrategy):
-    """Counts for itself the episodes that are begun, and notes the counts whenever a source begins one."""
-
-    def __init__(self, **kwargs):
-        super().__init__(**kwargs)
-        self.learner_begins, self.turns_before_a_sources = [], []
-
-    def choose(self, board, generator):
-        player = super().choose(board, generator)
-        if player is not board.learner:
-            self.turns_before_a_sources.append((self.learner_begins.count(False), self.learner_begins.count(True)))
-        self.learner_begins.append(player is board.learner)
-        return player
-
-
 @given(st.integers(1, 5), st.sampled_from([7, SEGMENT_STEPS, 300]), st.lists(st.integers(0, 2), min_size=1, max_size=4))
-def test_every_step_has_one_player_and_the_learner_keeps_playing(n_envs, length, actions):
+def test_every_step_and_every_env_has_one_player(n_envs, length, actions):
     env = make_vec_env(lambda: Echo(length), n_envs)
-    strategy = Counting(leader_share=1.0)
-    model = PoolDQN("MlpPolicy", env, source_models=list(map(always, actions)), strategy=strategy, **IDLE).learn(1200)
-    learner, sources = model.scoreboard.learner, model.scoreboard.sources
-    assert sum(player.steps for player in (learner, *sources)) == model.num_timesteps
-    assert sum(player.playing for player in (learner, *sources)) == n_envs
-    finishing = n_envs * (length > SEGMENT_STEPS)  # handed-over episodes count as the learner's while they last
-    assert all(theirs <= 2 * (own + finishing) for theirs, own in strategy.turns_before_a_sources)
+    model = PoolDQN("MlpPolicy", env, source_models=list(map(always, actions)), **IDLE).learn(1200)
+    board = model.scoreboard
+    assert board.learner.steps + board.pool_steps == model.num_timesteps
+    assert sum(player.playing for player in board.players) == n_envs
+    assert board.learner.steps >= min(length, 1200 // n_envs)
 
 
 @pytest.mark.parametrize("dueling", [False, True])
@@ -132,12 +116,11 @@ def test_a_teacher_of_another_width_lends_its_convolutions():
 
 
 @pytest.mark.parametrize(
-    "reason", ["init_from", "by hand", "loaded", "trained", "frozen", "normalised", "tanh", "one action", "turned off"]
+    "reason", ["init_from", "by hand", "loaded", "trained", "frozen", "normalised", "tanh", "turned off"]
 )
 def test_weights_are_kept_where_a_warm_start_could_lose_something(reason):
     env, own = make_vec_env(lambda: Echo(length=20)), DQN("MlpPolicy", Echo(), **SMALL | {"seed": 2})
     teacher = expert(Echo())
-    teacher.q_net.q_net[-1].bias.data[2] += 1000 * (reason == "one action")
     teacher.save("expert")
     settings = {
         "init_from": {"init_from": own},

@@ -74,14 +74,13 @@ def test_resume_goes_on_with_other_envs(strategy, cartpole_zip):
     model.learn(400).save("model")
     loaded = PoolDQN.load("model", make_vec_env("CartPole-v1", 4), batch_size=4)
     assert loaded.scoreboard.to_json() == model.scoreboard.to_json()
-    watch = Watch(lambda callback: callback.model.exploration_rate)
+    clock = "own_steps" if strategy == "adaptive" else "step"
+    watch = Watch(lambda callback: (callback.model.exploration_rate, getattr(callback.model.scoreboard, clock)))
     loaded.learn(2000, watch, reset_num_timesteps=False)
-    assert (watch.seen[0], watch.seen[50], watch.seen[100]) == pytest.approx((0.5, 0.25, 0))
-    assert (
-        loaded.num_timesteps
-        == 2400
-        == loaded.scoreboard.learner.steps + sum(row.steps for row in loaded.pool_summary())
+    assert [epsilon for epsilon, _ in watch.seen] == pytest.approx(
+        [max(1 - own / 800, 0) for _, own in watch.seen], abs=0.011
     )
+    assert loaded.num_timesteps == 2400 == loaded.scoreboard.learner.steps + loaded.scoreboard.pool_steps
 
 
 def test_imitation_goes_on_after_a_resume():

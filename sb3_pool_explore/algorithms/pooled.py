@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import obs_as_tensor
 
@@ -14,10 +15,14 @@ from sb3_pool_explore.envs.observations import Observations
 from sb3_pool_explore.learning.passes import ImitationBatch
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.pool import Pool, Scoreboard, Strategy, UCB1Callback, make_strategy
+from sb3_pool_explore.pool.lenders import Lenders
+from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
 from sb3_pool_explore.pool.summary import PoolSummary, log_pool
 from sb3_pool_explore.settings import Settings, as_list, layered
 from sb3_pool_explore.system.files import File
 from sb3_pool_explore.system.state import State
+
+COPIES_KEY = "pool_copies"
 
 
 class Pooled(FastQLearning):
@@ -86,9 +91,33 @@ class Pooled(FastQLearning):
             self.pool.start(self.env, 0 if reset_num_timesteps else self.num_timesteps)
             if self.pool.turns:
                 mark_logs(self.env)
+        self.pool.reopen_race(self.learner)
+        self.cleanup.callback(lambda: self.pool.race.show(self.pool.board, self.learner))
         prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self.pool.members.rehearse(self._raw_observations())
+        self._prepare_race()
         return prepared
+
+    def _prepare_race(self) -> None:
+        assert self.env is not None and self.replay_buffer is not None
+        pool = self.pool
+        pool.board.opening = max(self._exploring_steps(), self.learning_starts, 1) if pool.has_race else 0
+        sources = pool.members.fitted if pool.strategy.lend and not self.normalizes_observations else {}
+        self._lenders = Lenders(sources, self.env, self.learner, self.replay_buffer, self.gamma)
+
+    @property
+    def best_policy(self) -> BasePolicy:
+        """What ``predict`` and ``save`` use. Outside ``learn`` it is ``policy``, which within it is the learner's."""
+        return self.pool.race.acting(self.pool.board, self.learner).policy
+
+    def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        if (best := self.best_policy) is self.learner.policy:
+            return super().predict(*args, **kwargs)
+        own, self.policy = self.policy, best
+        try:
+            return super().predict(*args, **kwargs)
+        finally:
+            self.policy = own
 
     def _raw_observations(self) -> Observations:
         return self._last_obs if self._vec_normalize_env is None else self._last_original_obs
@@ -100,29 +129,56 @@ class Pooled(FastQLearning):
     def _own_callbacks(self) -> list[BaseCallback]:
         return [*super()._own_callbacks(), UCB1Callback()] if self.pool.turns else super()._own_callbacks()
 
-    def _choose_actions(self, warming_up: bool) -> np.ndarray:
-        pool = self.pool
+    def _choose_actions(self, warming_up: bool, allowed: np.ndarray | None) -> np.ndarray:
+        pool, board = self.pool, self.pool.board
         if pool.turns is None:
-            return super()._choose_actions(warming_up)
-        self._offer_warm_start()
-        learner_plays = pool.turns.learner_plays()
-        epsilons = pool.epsilons(learner_plays, self.exploration_rate, self.exploration_final_eps, warming_up)
+            return super()._choose_actions(warming_up, allowed)
+        if board.opening:
+            warming_up = board.own_steps < self.learning_starts
+            if pool.turns.has_news:
+                pool.race.review(board, self.learner, self._lenders)
+                pool.turns.hand_over_from_the_departed()
+        self._note_rows(~pool.turns.learner_plays())
+        epsilons = pool.epsilons(self.exploration_rate, self.exploration_final_eps, warming_up)
         actions, greedy = self._explore(epsilons)
-        pool.act(actions, greedy, self._raw_observations(), self._last_obs)
-        return self._fill_greedy(actions, greedy & learner_plays)
+        pool.act(actions, greedy, self._raw_observations(), self._last_obs, allowed, self.learner)
+        return actions
 
-    def _offer_warm_start(self) -> None:
-        source = self.pool.warm_start_source()
-        if source is None or source.actor.value_network is None:
+    def _note_rows(self, by_others: np.ndarray) -> None:
+        pool, replay = self.pool, self.replay_buffer
+        assert replay is not None
+        if not pool.board.is_racing:
+            pool.others_rows = None
             return
-        assert self.env is not None and source.view is not None
-        sees_alike = not (self.normalizes_observations or source.view.changes_values)
-        if sees_alike and self.learner.warm_start(source.actor.value_network, source.donors(self.env)):
-            self.pool.board.borrowed_from = source.name
+        if pool.others_rows is None or pool.others_rows.shape != replay.dones.shape:
+            pool.others_rows = np.zeros(replay.dones.shape, bool)
+        pool.others_rows[replay.pos] = by_others
 
-    def _imitation_batch(self, steps: int, batch_size: int) -> ImitationBatch | None:
-        if self.pool.demonstrations is None:
-            return None
+    def _on_step(self) -> None:
+        super()._on_step()
+        board = self.pool.board
+        if self.pool.turns and board.opening:
+            self.exploration_rate = self.exploration_schedule(1 - board.own_steps / self._total_timesteps)
+            self.logger.record("rollout/exploration_rate", self.exploration_rate)
+            if board.apprentice and self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+                self.pool.race.copies[APPRENTICE].follow_target(self.tau)
+
+    def _update(self, count: int, batch_size: int) -> None:
+        assert self.replay_buffer is not None
+        pool, board, copies = self.pool, self.pool.board, self.pool.race.copies
+        if pool.turns is None:
+            return super()._update(count, batch_size)
+        lesson = {"imitation": self._examples} if board.imitation and pool.demonstrations else {}
+        self._train_one(copies.get(APPRENTICE, self.learner), count, batch_size, **lesson)
+        if board.apprentice and board.learner.steps > self.learning_starts:
+            self._train_one(self.learner, count, batch_size, left_out=pool.others_rows)
+        if board.rehearses and pool.demonstrations:
+            self._update_learning_rate(copies[STAND_IN].policy.optimizer)
+            for _ in range(count):
+                copies[STAND_IN].imitate(self.replay_buffer, self._examples(1, batch_size))
+
+    def _examples(self, steps: int, batch_size: int) -> ImitationBatch:
+        assert self.pool.demonstrations is not None
         observations, actions = self.pool.demonstrations.sample(steps * max(batch_size // 2, 1), self.pool.generator)
         weight = th.tensor(float(self.pool.board.imitation), device=self.device)
         return ImitationBatch(
@@ -143,9 +199,22 @@ class Pooled(FastQLearning):
     def save(self, path: File, exclude: Any = None, include: Any = None) -> None:
         self.saved_pool = self.pool.to_json()
         try:
-            super().save(path, exclude, include)
+            with self.pool.race.showing(self.pool.board, self.learner):
+                super().save(path, exclude, include)
         finally:
             del self.saved_pool
 
+    def get_parameters(self) -> dict[str, dict]:
+        """In a file, the copies' weights go with the optimiser's state, under a key that torch ignores."""
+        parameters = super().get_parameters()
+        if self.saved_pool and self.pool.race.copies:
+            parameters["policy.optimizer"][COPIES_KEY] = self.pool.race.weights()
+        return parameters
+
+    def set_parameters(self, load_path_or_dict: Any, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(load_path_or_dict, *args, **kwargs)
+        optimizer = load_path_or_dict.get("policy.optimizer", {}) if isinstance(load_path_or_dict, dict) else {}
+        self.pool.race.load_weights(optimizer.get(COPIES_KEY), self.pool.board, self.learner)
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "source_models", "pool"]
+        return [*super()._excluded_save_params(), "source_models", "pool", "_lenders"]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from sb3_contrib.common.maskable.utils import is_masking_supported
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -19,25 +20,29 @@ from typing_extensions import Self
 
 from sb3_pool_explore.envs.finite import FiniteCheck
 from sb3_pool_explore.envs.inspection import action_meanings, check_trainable, stack_depth
+from sb3_pool_explore.envs.masks import allowed_actions, best_allowed, checked_masks, made_allowed
 from sb3_pool_explore.envs.normalization import scales_of, scales_to_json
+from sb3_pool_explore.envs.observations import Observations
 from sb3_pool_explore.envs.overlap import Overlapped
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.envs.workers import watching_workers
 from sb3_pool_explore.errors import InputError, check_format
 from sb3_pool_explore.learning.learner import Learner, checksum
 from sb3_pool_explore.learning.losses import Criterion
-from sb3_pool_explore.learning.passes import ImitationBatch, UpdateRule
+from sb3_pool_explore.learning.passes import UpdateRule
 from sb3_pool_explore.learning.replay import (
     SB3_BUFFERS,
     FrameReplayBuffer,
     cut_episodes,
     is_halved,
+    is_ordinary,
     is_refilling,
     make_room,
 )
+from sb3_pool_explore.learning.sampling import forbidden_in
 from sb3_pool_explore.learning.schedules import cooled, epsilon_schedule
 from sb3_pool_explore.networks.compact import CompactCNN
-from sb3_pool_explore.networks.forward import compute_dtype, networks_of
+from sb3_pool_explore.networks.forward import compute_dtype, networks_of, predicted_values
 from sb3_pool_explore.networks.weights import start_centered
 from sb3_pool_explore.settings import Settings
 from sb3_pool_explore.sources.fine_tuning import FineTuning
@@ -80,6 +85,8 @@ class FastQLearning(OffPolicyAlgorithm):
     _head_argument: str
     # SB3's two algorithms each have these.
     max_grad_norm: float | None
+    target_update_interval: int
+    _n_calls: int
     exploration_fraction: float
     exploration_initial_eps: float
     exploration_final_eps: float
@@ -109,6 +116,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.action_meanings: tuple[str, ...] | None = None
         self.normalizes_observations: bool | None = None
         self.observation_scales: list[list] | None = None
+        self._is_masked = False
         self._training_normalizer: VecNormalize | None = None
         self._first_run_steps = 0
         super().__init__(**sb3_arguments)
@@ -155,6 +163,7 @@ class FastQLearning(OffPolicyAlgorithm):
     def _describe_env(self) -> None:
         if self.env is not None:
             self.frame_stack, self.action_meanings = stack_depth(self.env), action_meanings(self.env)
+            self._is_masked = is_masking_supported(self.env)
 
     def _note_normalizer(self) -> None:
         self._training_normalizer, self.observation_scales = self._vec_normalize_env, None
@@ -198,6 +207,7 @@ class FastQLearning(OffPolicyAlgorithm):
             self.centered_weights,
             self.orthogonal_steps,
             self.advantage_learning,
+            self._is_masked,
         )
         self.learner = Learner(self.policy, rule, random_start)
 
@@ -235,6 +245,11 @@ class FastQLearning(OffPolicyAlgorithm):
         if reset_num_timesteps or self._last_obs is None:
             cut_episodes(self.replay_buffer)
         self._describe_env()
+        if self._is_masked and not is_ordinary(self.replay_buffer):
+            name = type(self.replay_buffer).__name__
+            raise InputError(
+                f"{name} cannot keep the env's action_masks(). Use the default buffer, or rename that method."
+            )
         self._note_normalizer()
         self._new_learner(None if self._n_updates else self.learner.random_start)  # trained weights are the user's
         if reset_num_timesteps or not self.num_timesteps:
@@ -247,12 +262,14 @@ class FastQLearning(OffPolicyAlgorithm):
     def _schedule_exploration(self, end: int) -> None:
         """A schedule that the user has set is left alone."""
         if self.exploration_schedule is self._own_schedule:
-            steps = self.exploration_steps
-            if steps is None:
-                steps = round(self.exploration_fraction * self._first_run_steps)
+            steps = self._exploring_steps()
             self._own_schedule = epsilon_schedule(self.exploration_initial_eps, self.exploration_final_eps, steps, end)
             self.exploration_schedule = self._own_schedule
         self.exploration_rate = self.exploration_schedule(1 - self.num_timesteps / max(end, 1))
+
+    def _exploring_steps(self) -> int:
+        steps = self.exploration_steps
+        return round(self.exploration_fraction * self._first_run_steps) if steps is None else steps
 
     def _own_callbacks(self) -> list[BaseCallback]:
         """Callbacks that run ahead of the user's."""
@@ -276,22 +293,23 @@ class FastQLearning(OffPolicyAlgorithm):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        actions = self._choose_actions(warming_up=self.num_timesteps < learning_starts)
+        assert self.env is not None and self.replay_buffer is not None
+        allowed = None
+        if self._is_masked:
+            allowed = allowed_actions(self.env)
+            forbidden_in(self.replay_buffer)[self.replay_buffer.pos] = ~allowed
+        actions = made_allowed(self._choose_actions(self.num_timesteps < learning_starts, allowed), allowed)
         return actions, actions
 
-    def _choose_actions(self, warming_up: bool) -> np.ndarray:
+    def _choose_actions(self, warming_up: bool, allowed: np.ndarray | None) -> np.ndarray:
         actions, greedy = self._explore(1.0 if warming_up else self.exploration_rate)
-        return self._fill_greedy(actions, greedy)
+        self.learner.act(actions, self._last_obs, greedy, allowed)
+        return actions
 
     def _explore(self, epsilon: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Random actions, and a mask of the envs that are to act greedily instead. Each env throws its own coin."""
         greedy = np.random.random(self.n_envs) >= epsilon
         return np.array([0 if is_greedy else self.action_space.sample() for is_greedy in greedy.tolist()]), greedy
-
-    def _fill_greedy(self, actions: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        if np.count_nonzero(mask):
-            actions[mask] = self.learner.act(self._last_obs, mask)
-        return actions
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         assert self.replay_buffer is not None
@@ -308,15 +326,18 @@ class FastQLearning(OffPolicyAlgorithm):
 
     def _make_owed_updates(self, batch_size: int) -> None:
         if owed := self.learner.owed_updates:
-            assert self.replay_buffer is not None
+            self.learner.owed_updates = 0
             self._log_loss()
-            self._update_learning_rate(self.policy.optimizer)
-            replay, normalizer = self.replay_buffer, self._vec_normalize_env
-            self.learner.train(replay, normalizer, batch_size, self.gamma, self._imitation_batch)
+            self._update(owed, batch_size)
             self._n_updates += owed
 
-    def _imitation_batch(self, steps: int, batch_size: int) -> ImitationBatch | None:
-        return None
+    def _update(self, count: int, batch_size: int) -> None:
+        self._train_one(self.learner, count, batch_size)
+
+    def _train_one(self, learner: Learner, count: int, batch_size: int, **options: Any) -> None:
+        assert self.replay_buffer is not None
+        self._update_learning_rate(learner.policy.optimizer)
+        learner.train(self.replay_buffer, self._vec_normalize_env, batch_size, self.gamma, count, **options)
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         rate = cooled(self.lr_schedule(self._current_progress_remaining), self.num_timesteps, self.cooling_steps)
@@ -335,6 +356,23 @@ class FastQLearning(OffPolicyAlgorithm):
                     f"Learning diverged at step {self.num_timesteps:,}: the loss is {loss}. Scale the env's rewards "
                     "and observations down, or lower the learning rate, and go on from a saved model."
                 )
+
+    def predict(
+        self,
+        observation: Observations,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """As SB3's. With ``action_masks``, as in sb3-contrib, it gives only actions that they allow."""
+        if action_masks is None:
+            return super().predict(observation, state, episode_start, deterministic)
+        values, is_batch = predicted_values(self.policy, observation)
+        if not deterministic and np.random.rand() < self.exploration_rate:
+            values = np.random.random(values.shape)
+        actions = best_allowed(values, checked_masks(action_masks, *values.shape))
+        return actions if is_batch else actions.squeeze(0), state
 
     # Saving
 
@@ -376,7 +414,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.learner.random_start = None
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["learner", "_own_schedule", "_training_normalizer", *_WHILE_LEARNING]
+        own = ["learner", "_own_schedule", "_training_normalizer", "_is_masked", *_WHILE_LEARNING]
         return [*super()._excluded_save_params(), *own, "learn"]  # that is an attribute while the zoo runs it
 
     def __getstate__(self) -> Settings:

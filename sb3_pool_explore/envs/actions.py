@@ -33,6 +33,16 @@ class DiscreteActions(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
             if action not in space or not np.allclose(action, given):
                 raise InputError(f"{given} is not one of the env's actions, {space}.")
         self.action_space = spaces.Discrete(len(self._table))
+        if env.has_wrapper_attr("action_masks") and not isinstance(space, spaces.Box):
+            sizes = (
+                space.nvec.ravel() if isinstance(space, spaces.MultiDiscrete) else np.full(math.prod(space.shape), 2)
+            )
+            entries = np.reshape(self._table, (len(self._table), -1)) - np.ravel(getattr(space, "start", 0))
+            self._places = entries + np.cumsum(sizes) - sizes  # sb3-contrib puts the entries' masks end to end
+            self.action_masks = self._allowed_combinations
+
+    def _allowed_combinations(self) -> np.ndarray:
+        return np.ravel(self.env.get_wrapper_attr("action_masks")())[self._places].all(axis=1)
 
     def action(self, action: int) -> np.ndarray:
         return self._table[action].copy()

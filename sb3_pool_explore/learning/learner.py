@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from functools import reduce
 from itertools import chain
 
@@ -9,21 +10,21 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.utils import get_parameters_by_name, obs_as_tensor, polyak_update
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_pool_explore.envs.masks import best_allowed
 from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.learning.passes import ImitationBatch, Passes, UpdateRule
 from sb3_pool_explore.learning.replay import is_ordinary
+from sb3_pool_explore.learning.sampling import draw
 from sb3_pool_explore.networks.compact import CompactCNN
-from sb3_pool_explore.networks.forward import ValueNetwork, networks_of
-from sb3_pool_explore.networks.weights import carry_fitting_layers
+from sb3_pool_explore.networks.forward import networks_of
 from sb3_pool_explore.system.state import State
 
 _VALUES_PER_DRAW = 2_000_000  # several batches are drawn at once, but no more than stay in the cache
 _BATCHES_PER_DRAW = 32
 _FITTING_SAMPLES = 512
-_WARM_START_UPDATES = 5000  # after this many, the learner's own weights are worth keeping
 
 
 class Learner:
@@ -50,14 +51,17 @@ class Learner:
     def graphed(self) -> bool:
         return self.passes.graphs is not None
 
-    def act(self, observations: Observations, mask: np.ndarray) -> np.ndarray:
-        """The greedy actions of the envs in the mask."""
-        if self.graphed or np.count_nonzero(mask) == len(mask):  # a graph has one shape
-            return self._greedy(observations)[mask]
-        return self._greedy(take(observations, mask))
+    def act(
+        self, actions: np.ndarray, observations: Observations, acting: np.ndarray, allowed: np.ndarray | None
+    ) -> None:
+        """Write the greedy actions of the envs where ``acting`` is true."""
+        if count := np.count_nonzero(acting):
+            is_whole = self.graphed or count == len(acting)  # a graph has one shape
+            values = self._values(observations)[acting] if is_whole else self._values(take(observations, acting))
+            actions[acting] = best_allowed(values, None if allowed is None else allowed[acting])
 
-    def _greedy(self, observations: Observations) -> np.ndarray:
-        return self.passes.values(obs_as_tensor(observations, self._device)).cpu().numpy().argmax(axis=1)
+    def _values(self, observations: Observations) -> np.ndarray:
+        return self.passes.values(obs_as_tensor(observations, self._device)).cpu().numpy()
 
     def train(
         self,
@@ -65,25 +69,31 @@ class Learner:
         normalizer: VecNormalize | None,
         batch_size: int,
         gamma: float,
-        imitation: Callable[[int, int], ImitationBatch | None],
+        count: int,
+        imitation: Callable[[int, int], ImitationBatch | None] = lambda *_: None,
+        left_out: np.ndarray | None = None,
     ) -> None:
-        """Make the updates that are owed.
+        """Make ``count`` updates.
 
         :param imitation: Gives examples to imitate, if any, for a number of updates and a batch size.
+        :param left_out: A mask of the replay's transitions that are not to be learned from.
         """
         self._notice_given_weights()
         if not self.updates:
             self._fit_first_layer(replay)
         if self.passes.is_outdated():
             self._passes = None
-        owed, self.owed_updates = self.owed_updates, 0
         per_draw, losses = _batches_per_draw(replay, batch_size), []
-        for done in range(0, owed, per_draw):
-            steps = min(per_draw, owed - done)
-            samples = replay.sample(steps * batch_size, env=normalizer)
-            losses.append(self.passes.update(samples, steps, gamma, imitation(steps, batch_size)) / owed)
-        self.updates += owed
+        for done in range(0, count, per_draw):
+            steps = min(per_draw, count - done)
+            samples, forbidden = draw(replay, steps * batch_size, normalizer, left_out, self.rule.masked)
+            losses.append(self.passes.update(samples, forbidden, steps, gamma, imitation(steps, batch_size)) / count)
+        self.updates += count
         self.unread_loss = reduce(th.add, losses)
+
+    def imitate(self, replay: ReplayBuffer, examples: ImitationBatch) -> None:
+        self._fit_first_layer(replay)
+        self.passes.imitate(examples)
 
     def _fit_first_layer(self, replay: ReplayBuffer) -> None:
         online, target = (network.features_extractor for network in networks_of(self.policy))
@@ -92,17 +102,33 @@ class Learner:
             target.patches.load_state_dict(online.patches.state_dict())
             self._passes = None
 
-    def warm_start(self, source: ValueNetwork, donors: np.ndarray) -> bool:
-        """Take over the source's layers that fit, if that loses nothing of the user's. Says whether it did."""
+    def may_borrow(self) -> bool:
+        """Whether a source's weights could take the place of its own with no loss to the user."""
         self._notice_given_weights()
-        networks = networks_of(self.policy)
-        is_frozen = not all(parameter.requires_grad for parameter in networks[0].parameters())
-        if self.random_start is None or self.updates > _WARM_START_UPDATES or is_frozen:
-            return False
-        if not all(carry_fitting_layers(source, network, donors) for network in networks):
-            return False
-        self.random_start = checksum(self.policy)
-        return True
+        return self.random_start is not None and all(
+            one.requires_grad for one in networks_of(self.policy)[0].parameters()
+        )
+
+    def copy(self, tensors: State | None = None) -> "Learner":
+        """One with a policy and an optimiser of its own, and these weights if any are given."""
+        twin = Learner(deepcopy(self.policy), self.rule, random_start=None)
+        for name, tensor in tensors_of(twin.policy).items() if tensors else ():
+            tensor.copy_(tensors[name])  # type: ignore[index]
+        return twin
+
+    def take_over(self, twin: "Learner") -> None:
+        """Go on from where a copy has got to. The copy is spent."""
+        exchange_weights(self.policy, twin.policy)
+        for own, theirs in zip(self.policy.parameters(), twin.policy.parameters(), strict=True):
+            if theirs in twin.policy.optimizer.state:
+                self.policy.optimizer.state[own] = twin.policy.optimizer.state[theirs]
+        self._passes = None
+
+    def follow_target(self, tau: float) -> None:
+        """Move the target network as SB3 moves the model's own."""
+        online, target = networks_of(self.policy)
+        polyak_update(online.parameters(), target.parameters(), tau)
+        polyak_update(*(get_parameters_by_name(one, ["running_"]) for one in (online, target)), 1.0)  # type: ignore[call-arg,arg-type]
 
     def _notice_given_weights(self) -> None:
         if not self.updates and self.random_start is not None and checksum(self.policy) != self.random_start:
@@ -131,16 +157,24 @@ def is_finite(policy: BasePolicy) -> bool:
 
 def policy_state(policy: BasePolicy) -> State:
     """Exact, where the policy's own ``state_dict`` folds a dueling head."""
-    return {"tensors": _tensors(policy), "optimizer": policy.optimizer.state_dict()}
+    return {"tensors": tensors_of(policy), "optimizer": policy.optimizer.state_dict()}
 
 
 def load_policy_state(policy: BasePolicy, state: State) -> None:
-    for name, tensor in _tensors(policy).items():
+    for name, tensor in tensors_of(policy).items():
         tensor.copy_(state["tensors"][name])
     policy.optimizer.load_state_dict(state["optimizer"])
 
 
-def _tensors(policy: BasePolicy) -> dict[str, th.Tensor]:
+def exchange_weights(one: BasePolicy, other: BasePolicy) -> None:
+    """Through ``data``, so that passes that are ready stay valid once the weights are back."""
+    for first, second in zip(tensors_of(one).values(), tensors_of(other).values(), strict=True):
+        held = first.clone()
+        first.data.copy_(second)
+        second.data.copy_(held)
+
+
+def tensors_of(policy: BasePolicy) -> dict[str, th.Tensor]:
     return {name: tensor.detach() for name, tensor in chain(policy.named_parameters(), policy.named_buffers())}
 
 

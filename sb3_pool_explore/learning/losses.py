@@ -25,9 +25,21 @@ def td_targets(rewards: th.Tensor, discounts: th.Tensor, next_outputs: th.Tensor
     return th.addcmul(rewards, discounts, select(next_outputs, chooser.argmax(dim=1, keepdim=True)))
 
 
-def action_gaps(values: th.Tensor, actions: th.Tensor) -> th.Tensor:
+def without(forbidden: th.Tensor | None, values: th.Tensor) -> th.Tensor:
+    """The values, with those of forbidden actions too low to be chosen."""
+    return values if forbidden is None else values.masked_fill(forbidden, -th.inf)
+
+
+def forbidden_loss(values: th.Tensor, forbidden: th.Tensor) -> th.Tensor:
+    """Gently takes forbidden actions below all allowed ones, so that a network without its mask seldom chooses one."""
+    worst = values.detach().masked_fill(forbidden, th.inf).amin(dim=1, keepdim=True)
+    excess = (values - worst + 0.1 * (worst.abs() + 1)).relu() * forbidden
+    return 0.1 * F.smooth_l1_loss(excess, th.zeros_like(excess))
+
+
+def action_gaps(values: th.Tensor, actions: th.Tensor, forbidden: th.Tensor | None) -> th.Tensor:
     """How far each action's value is below the best."""
-    return values.amax(dim=1, keepdim=True) - select(values, actions)
+    return without(forbidden, values).amax(dim=1, keepdim=True) - select(values, actions)
 
 
 def quantile_huber(quantiles: th.Tensor, targets: th.Tensor) -> th.Tensor:

@@ -10,7 +10,16 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 
 from sb3_pool_explore.envs.observations import Observations, take
-from sb3_pool_explore.learning.losses import Criterion, action_gaps, imitation_loss, select, td_pull, td_targets
+from sb3_pool_explore.learning.losses import (
+    Criterion,
+    action_gaps,
+    forbidden_loss,
+    imitation_loss,
+    select,
+    td_pull,
+    td_targets,
+    without,
+)
 from sb3_pool_explore.learning.optimizers import FusedAdamStep, OptimizerStep
 from sb3_pool_explore.networks.forward import Binding, action_values, is_standard, networks_of
 from sb3_pool_explore.networks.graphs import Graphs, uses_graphs
@@ -28,6 +37,7 @@ class UpdateRule:
     :param centered: Whether each of the extractor's filters keeps its mean weight.
     :param orthogonal: Whether the steps of the extractor's layers are orthogonalised.
     :param advantage_learning: The share of an action's gap to the best that is taken off its target.
+    :param masked: Whether each transition comes with the actions that were forbidden before and after it.
     """
 
     criterion: Criterion
@@ -37,6 +47,7 @@ class UpdateRule:
     centered: bool
     orthogonal: bool
     advantage_learning: float
+    masked: bool
 
 
 class ImitationBatch(NamedTuple):
@@ -87,6 +98,7 @@ class Passes:
     def update(
         self,
         samples: ReplayBufferSamples | DictReplayBufferSamples,
+        forbidden: th.Tensor | None,
         steps: int,
         gamma: float,
         imitation: ImitationBatch | None,
@@ -97,7 +109,24 @@ class Passes:
         # The shape of `actions` tells the number of steps, so each number gets its own graph.
         actions = samples.actions.long().view(steps, -1, 1)
         transitions = actions, samples.observations, samples.rewards.float(), discounts, samples.next_observations
-        return self._run(self._gradient_steps, *transitions, *imitation or ())
+        masks = () if forbidden is None else (forbidden,)
+        return self._run(self._gradient_steps, *transitions, *masks, *imitation or ())
+
+    def imitate(self, examples: ImitationBatch) -> None:
+        """Take a gradient step of imitation alone."""
+        self._optimize.read_learning_rate()
+        self._run(self._imitation_step, examples.observations, examples.actions)
+
+    def _imitation_step(self, observations: Observations, advised: th.Tensor) -> th.Tensor:
+        self._set_training(True)
+        loss = imitation_loss(self._values(self._online()(observations)), advised)
+        self._descend(loss)
+        return loss.detach()
+
+    def _descend(self, loss: th.Tensor) -> None:
+        with means_kept(self._centered), steps_orthogonalized(self._orthogonal):
+            self._optimize(loss)
+        self._online.expire()
 
     def _run(self, function: Callable[..., th.Tensor], *inputs: Observations) -> th.Tensor:
         return function(*inputs) if self.graphs is None else self.graphs.run(function, *inputs)
@@ -118,13 +147,14 @@ class Passes:
         rewards: th.Tensor,
         discounts: th.Tensor,
         next_observations: Observations,
-        *imitation: th.Tensor,
+        *extras: th.Tensor,
     ) -> th.Tensor:
+        """The extras are the masks, if the rule has them, and then any :class:`ImitationBatch`."""
         with th.no_grad():  # the target network stands still, so one pass serves every step
             next_outputs = self._target()(next_observations)
-        columns = (observations, rewards, discounts, next_observations, next_outputs, *imitation[:2])
+        columns = (observations, rewards, discounts, next_observations, next_outputs, *extras[: self._rule.masked + 2])
         batches = zip(actions, *(_split(column, len(actions)) for column in columns), strict=True)
-        return reduce(th.add, [self._gradient_step(*batch, *imitation[2:]) for batch in batches])
+        return reduce(th.add, [self._gradient_step(*batch, *extras[self._rule.masked + 2 :]) for batch in batches])
 
     def _gradient_step(
         self,
@@ -134,26 +164,27 @@ class Passes:
         discounts: th.Tensor,
         next_observations: Observations,
         next_outputs: th.Tensor,
-        *imitation: th.Tensor,
+        *extras: th.Tensor,
     ) -> th.Tensor:
-        online = self._online()
+        online, imitation = self._online(), extras[self._rule.masked :]
+        forbidden, next_forbidden = extras[0].unbind(1) if self._rule.masked else (None, None)
         with th.no_grad():
             self._set_training(False)  # choosing the next action must not move batch statistics
             chooser = self._values(online(next_observations) if self._rule.double else next_outputs)
-            targets = td_targets(rewards, discounts, self._as_returns(next_outputs), chooser)
+            targets = td_targets(rewards, discounts, self._as_returns(next_outputs), without(next_forbidden, chooser))
         self._set_training(True)
         outputs = online(observations)
         if self._rule.advantage_learning:
-            targets -= self._rule.advantage_learning * action_gaps(self._values(outputs.detach()), actions)
+            targets -= self._rule.advantage_learning * action_gaps(self._values(outputs.detach()), actions, forbidden)
         predicted = select(outputs, actions)
         loss = td_loss = self._rule.criterion(predicted, targets)
+        if forbidden is not None:
+            loss = loss + forbidden_loss(self._values(outputs), forbidden)
         if imitation:
             seen, advised, weight = imitation
             pull = weight * td_pull(select(self._as_returns(outputs.detach()), actions), targets)
             loss = loss + pull * imitation_loss(self._values(online(seen)), advised)
-        with means_kept(self._centered), steps_orthogonalized(self._orthogonal):
-            self._optimize(loss)
-        self._online.expire()
+        self._descend(loss)
         return td_loss.detach()
 
     def _as_returns(self, outputs: th.Tensor) -> th.Tensor:

@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 
 from sb3_pool_explore.errors import InputError
@@ -73,6 +74,11 @@ class FrameReplayBuffer(NStepReplayBuffer):
 
 
 SB3_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+
+
+def replay_of(model: BaseAlgorithm) -> ReplayBuffer | None:
+    """An on-policy algorithm has none."""
+    return getattr(model, "replay_buffer", None)
 
 
 def is_ordinary(buffer: ReplayBuffer) -> bool:

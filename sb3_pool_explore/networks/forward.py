@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from sb3_contrib.qrdqn.policies import QRDQNPolicy, QuantileNetwork
@@ -68,6 +70,15 @@ def action_values(network: ValueNetwork, outputs: th.Tensor) -> th.Tensor:
     if isinstance(network, HistogramNetwork):
         return histogram_values(outputs)
     return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
+
+
+@th.no_grad()
+def predicted_values(policy: BasePolicy, observation: Any) -> tuple[np.ndarray, bool]:
+    """The Q-values for anything that ``predict`` takes, with a row for each, and whether that was a batch."""
+    policy.set_training_mode(False)
+    tensor, is_batch = policy.obs_to_tensor(observation)
+    outputs = policy.get_submodule("quantile_net" if isinstance(policy, QRDQNPolicy) else "q_net")(tensor)
+    return (outputs.mean(dim=1) if outputs.ndim == 3 else outputs).cpu().numpy(), is_batch
 
 
 def is_standard(network: nn.Module) -> bool:

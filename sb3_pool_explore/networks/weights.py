@@ -104,14 +104,13 @@ def carry_weights(
     network.load_state_dict(weights)
 
 
-def carry_fitting_layers(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> bool:
-    """As :func:`carry_weights`, but only up to the first layer that does not fit. Says whether any did."""
+def fitting_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> dict[str, th.Tensor]:
+    """What :func:`carry_weights` would copy, up to the first layer that does not fit."""
     if not (is_standard(source) and is_standard(network)) or source.activation_fn is not network.activation_fn:
-        return False
+        return {}
     weights, own = _weights_for_actions(source, donors), network.state_dict()
-    fitting = list(takewhile(lambda name: name in weights and weights[name].shape == own[name].shape, own))
-    network.load_state_dict({name: weights[name] for name in fitting}, strict=False)
-    return bool(fitting)
+    fitting = takewhile(lambda name: name in weights and weights[name].shape == own[name].shape, own)
+    return {name: weights[name] for name in fitting}
 
 
 def _weights_for_actions(source: ValueNetwork, donors: np.ndarray) -> dict[str, th.Tensor]:

@@ -1,8 +1,7 @@
-"""The default rule: sources must earn their turns, and the learner takes after one that is clearly ahead."""
+"""The default rule: the pool has a small share of the steps until it shows that it knows more than the learner."""
 
 import math
 from dataclasses import dataclass
-from statistics import fmean, median
 
 import numpy as np
 
@@ -11,22 +10,24 @@ from sb3_pool_explore.pool.standings import Standings
 from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.pool.thesis import ucb1
 
-_LEAST_TRIAL_SHARE = 0.03
-_OPENING, _OPENING_SHARE = 5000, 0.7  # however soon epsilon falls, trials may have this share of the first steps
+_TRIAL_SHARE = 0.08  # of the steps, which is the most that a useless pool should cost
+_FIRST_LOOK = 2000  # steps for the sources' first turns, or a third of the opening if that is more
 _PATIENCE = 2 * SEGMENT_STEPS  # a source's steps before it can be dismissed, which double each time
-_TEACHING_RETURNS, _TEACHING_LEAD = 4, 0.5  # imitating a lucky or barely better source holds the learner back
-_FAINTEST_IMITATION = 0.01
+_FAVOUR = 0.7  # of the pool's turns for the apprentice, and of the rest for the explorer
+_FAINTEST_LESSON = 0.01
 
 
 @dataclass
 class AdaptiveStrategy(Strategy):
-    """Sources get trials in place of random play, and more turns only while they are ahead of the learner.
+    """The learner explores as it would alone, while an apprentice takes all the help that the pool can give.
 
-    :param imitation: The weight of imitating a source that is far ahead. 0 means that no source teaches or lends.
-    :param fade: Once the lead is gone, that weight falls as the step count to the power of minus this.
-    :param leader_share: The share of episodes for a source that is far ahead.
+    :param imitation: The weight of imitating a source that is surely ahead. 0 means that no source teaches or lends.
+    :param fade: After the race that weight falls as the step count to the power of minus this.
+    :param leader_share: The pool's share of the steps after the opening, while it has something to give.
     :param extra_sources: Arms that need no model.
-    :param lend: Whether a learner that has hardly begun gets a warm start from a new teacher's layers that fit.
+    :param lend: Whether the apprentice may start from a source's weights.
+    :param relays: Whether some episodes pass from player to player.
+    :param race: Whether there is an apprentice. Without one, the learner takes the help itself.
     """
 
     imitation: float = 1.0
@@ -34,89 +35,107 @@ class AdaptiveStrategy(Strategy):
     leader_share: float = 0.5
     extra_sources: tuple[str, ...] = ("held",)
     lend: bool = True
+    relays: bool = True
+    race: bool = True
+
+    def __post_init__(self) -> None:
+        self.lend = self.lend and self.imitation > 0
 
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
-        if sum(source.turns for source in board.sources) > 2 * board.learner.turns:
-            return board.learner  # it sets the mark that the sources must beat, so that mark must stay fresh
-        standings = Standings.by_episode(board)
-        leader, lead = standings.leader(board.sources)
-        if leader and generator.random() < self.leader_share * lead:
-            _allow(board, leader.steps / leader.episodes)  # an earned turn is not a trial
-            return leader
-        if sum(source.playing for source in board.sources) > board.learner.playing:
-            return board.learner  # trials are paid for as they go, so many at once could overdraw the allowance
-        if promising := _most_promising(standings):
-            return promising
-        may_try = lead < 1 and sum(source.steps for source in board.sources) <= board.notes.get("allowance", 0.0)
-        return _next_trial(board, standings) if may_try else board.learner
+        if untried := _untried(board):
+            board.notes["credit"] = 0.0
+            return untried
+        standings = Standings(board)
+        if standings.is_fine_tuning() and generator.random() < _FAVOUR:
+            board.notes["credit"] = 0.0
+            return board.student
+        share = board.notes.get("share", _TRIAL_SHARE)
+        if board.notes.get("credit", 0.0) < 0 or (1 - share) * board.pool_playing > share * board.learner.playing:
+            return board.learner
+        if not board.learner.turns:
+            return board.learner
+        relay = board.relay if board.relay and not standings.gap(board.relay, board.learner).size < 0 else None
+        for favourite in (board.apprentice, standings.explorer() or (relay if standings.is_blank() else None)):
+            if favourite and generator.random() < _FAVOUR:
+                return favourite
+        return _most_hopeful(board, standings)
+
+    def cuts_in(self, board: Scoreboard) -> Player | None:
+        """Long episodes on many envs would keep newcomers waiting for tens of thousands of steps."""
+        if board.learner.episodes or board.pool_playing + 1 >= board.learner.playing:
+            return None
+        return board.apprentice if board.apprentice and not board.apprentice.turns else _untried(board)
 
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
-        if source.name == board.teacher or source.steps < _PATIENCE * 2**source.dismissals:
+        if source.name == board.teacher or source.steps < _PATIENCE * (2 ** (source.dismissals + 1) - 1):
             return False
-        return not (Standings.by_segment(board).might_lead(source) or Standings.by_episode(board).might_lead(source))
+        standings = Standings(board)
+        return not any(standings.gap(source, board.learner, by_segment).size > 0.5 for by_segment in (False, True))
 
     def review(self, board: Scoreboard) -> None:
-        notes, standings = board.notes, Standings.by_episode(board)
-        last_step, notes["step"] = notes.get("step", 0), board.step
-        epsilon, notes["epsilon"] = fmean([board.epsilon, notes.get("epsilon", 1.0)]), board.epsilon
-        trust = notes.get("trust", 0.0)  # the largest lead that a teacher has had
-        # Trials replace half of the steps that would have been random, so a large pool costs no more than a small one.
-        share = max(epsilon * (1 - trust) / 2, _LEAST_TRIAL_SHARE, _OPENING_SHARE * (board.step < _OPENING))
-        _allow(board, share * (board.step - last_step))
-        board.imitation *= (last_step / board.step) ** self.fade
-        teacher, lead = _best_teacher(board, standings)
-        if teacher and lead * self.imitation > board.imitation:
-            board.teacher, board.imitation, notes["trust"] = teacher.name, lead * self.imitation, max(lead, trust)
-        if board.imitation <= _FAINTEST_IMITATION * self.imitation:
-            board.teacher, board.imitation = None, 0.0
-        for source, level in standings.levels.items():
-            if source.taught_steps and standings.learner_level >= level:
-                source.overtaken_at = source.overtaken_at or board.step
-            elif source.overtaken_at and standings.leader([source])[0]:  # a few bad episodes do not undo it
-                source.overtaken_at = None
+        standings = Standings(board)
+        self._pay(board, standings)
+        self._teach(board, standings)
 
     def review_lap(self, board: Scoreboard) -> None:
         self.review(board)
 
     def epsilons(self, board: Scoreboard, scheduled: float, final: float) -> tuple[float, float]:
-        """A teacher has done the learner's exploring. Sources play at the epsilon that the learner ends with."""
-        least = min(scheduled, final)
-        return scheduled - board.notes.get("trust", 0.0) * (scheduled - least), least
+        """Others play at the epsilon that the learner ends with."""
+        return scheduled, min(scheduled, final)
+
+    def _pay(self, board: Scoreboard, standings: Standings) -> None:
+        """The pool earns its share of each step and pays for those that it plays. It cannot save up."""
+        notes = board.notes
+        steps, played = board.step - notes.get("step", board.step), board.pool_steps - notes.get("pool_steps", 0)
+        earned = notes.get("share", _TRIAL_SHARE) * steps
+        is_welcome = standings.explorer() or standings.is_blank()
+        if board.own_steps >= board.opening:
+            is_welcome = is_welcome or bool(board.apprentice or standings.leader(board.players[1:]))
+        notes["credit"] = min(notes.get("credit", 0.0) + earned - played, SEGMENT_STEPS)
+        notes["share"] = self.leader_share if is_welcome else _TRIAL_SHARE
+        notes["step"], notes["pool_steps"] = board.step, board.pool_steps
+
+    def _teach(self, board: Scoreboard, standings: Standings) -> None:
+        """A lesson fades whatever comes of it, since a teacher may be past imitating. It rests while they are level."""
+        starts = board.notes.setdefault("lessons", {})
+
+        def strength(source: Player) -> float:
+            return min(starts.get(source.name, board.step) / max(board.step, 1), 1) ** self.fade
+
+        able = [one for one in board.sources if one.teaches and self.imitation and strength(one) > _FAINTEST_LESSON]
+        teacher = standings.leader(able)
+        board.teacher, board.imitation = teacher.name if teacher else None, 0.0
+        if teacher and (teacher.name not in starts or board.apprentice):
+            starts[teacher.name] = board.step
+        is_heir = (
+            board.is_exact_copy and board.teacher == board.copied == board.borrowed_from
+        )  # it would only be held back
+        if teacher and not is_heir and not standings.gap(teacher, board.student).size <= 0:
+            board.imitation = self.imitation * strength(teacher)
+        for source in (source for source in board.sources if source.taught_steps):
+            gap = standings.gap(source, board.student)
+            if gap.size <= 0:
+                source.overtaken_at = source.overtaken_at or board.step
+            elif gap.least > 0:  # a few bad episodes do not undo it
+                source.overtaken_at = None
 
 
-def _allow(board: Scoreboard, steps: float) -> None:
-    board.notes["allowance"] = board.notes.get("allowance", 0.0) + steps
+def _untried(board: Scoreboard) -> Player | None:
+    """A source that is due its first turn, model-free ones first. The learner sets the mark before them."""
+    if board.pool_steps > max(_FIRST_LOOK, board.opening / 3) or not board.learner.turns:
+        return None
+    waiting = [source for source in board.sources if not source.turns and board.pool_playing <= board.learner.playing]
+    return min(waiting, key=lambda source: source.teaches, default=None)
 
 
-def _most_promising(standings: Standings) -> Player | None:
-    """A source that stands out from the learner and the other sources, but has had too few turns to teach."""
-    mark = max(standings.learner_level, median([*standings.levels.values(), standings.learner_level])) + standings.noise
-    ahead = [source for source, level in standings.levels.items() if level > mark and source.turns < _TEACHING_RETURNS]
-    return max(ahead, key=standings.levels.__getitem__, default=None)
+def _most_hopeful(board: Scoreboard, standings: Standings) -> Player:
+    """UCB1's choice, in units of the returns' noise, if it might beat the learner."""
 
+    def hope(player: Player) -> float:
+        if player is board.learner:
+            return 0.0
+        gap = standings.gap(player, board.learner).size
+        return ucb1(0 if math.isnan(gap) else gap, player.turns, board.episodes + 2, 0.5) if player.turns else math.inf
 
-def _next_trial(board: Scoreboard, standings: Standings) -> Player:
-    """An untried source, model-free ones first. Else UCB1's choice, if it might beat the learner."""
-    if untried := [source for source in board.sources if not source.turns]:
-        return min(untried, key=lambda source: source.teaches)
-    # A source that has yet to finish an episode is taken to be level with the learner.
-    mark = standings.learner_level
-    if not math.isfinite(mark):
-        mark = min(standings.levels.values(), default=0)
-    hopes = {board.learner: mark} | {
-        source: ucb1(standings.levels.get(source, mark), source.turns, board.episodes + 2, standings.noise / 2)
-        for source in board.sources
-    }
-    return max(hopes, key=hopes.__getitem__)
-
-
-def _best_teacher(board: Scoreboard, standings: Standings) -> tuple[Player | None, float]:
-    """The source that has earned imitation, if any, and its lead."""
-    able = [source for source in board.sources if source.teaches]
-    best, lead = standings.leader(source for source in able if source.episodes >= _TEACHING_RETURNS)
-    # Long episodes on many envs would keep a good source waiting, so until it has enough its segments speak for it.
-    if not best and (unproven := [one for one in able if one.episodes < _TEACHING_RETURNS <= len(one.laps)]):
-        best, lead = Standings.by_segment(board).leader(unproven)
-    # For a first lesson, more episodes make up for a smaller lead.
-    evidence = max(len(best.recent) / _TEACHING_RETURNS, 1) if best and not best.taught_steps else 1
-    return (best, lead) if lead * evidence >= _TEACHING_LEAD else (None, 0.0)
+    return max((one for one in board.players if not (one is board.stand_in and board.is_exact_copy)), key=hope)

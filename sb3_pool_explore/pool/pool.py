@@ -1,6 +1,6 @@
 """The owner of a pool's state: its sources, their records, the turns in progress and the teacher's advice."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import numpy as np
 import torch as th
@@ -9,15 +9,16 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.inspection import has_time_limit
 from sb3_pool_explore.envs.observations import Observations, take
+from sb3_pool_explore.learning.learner import Learner
 from sb3_pool_explore.pool.demonstrations import Demonstrations
 from sb3_pool_explore.pool.members import Members
-from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
+from sb3_pool_explore.pool.race import Race
+from sb3_pool_explore.pool.scoreboard import RELAY, Player, Scoreboard
 from sb3_pool_explore.pool.strategy import Strategy
-from sb3_pool_explore.pool.turns import Turns
-from sb3_pool_explore.sources import Source
+from sb3_pool_explore.pool.turns import Turn, Turns
 from sb3_pool_explore.system.state import State
 
-_ONE_ACTION_SHARE = 0.9  # of a source's choices, above which that action is all that it knows
+_STRETCH = (10, 30)  # the fewest and the most steps that a player has in a relay
 
 
 class Pool:
@@ -37,9 +38,10 @@ class Pool:
         self.turns: Turns | None = None  # while sources take part in the envs' episodes
         self.awaiting_credit = False
         self.demonstrations: Demonstrations | None = None
+        self.others_rows: np.ndarray | None = None  # during the race, where in replay the learner did not play
         self.generator = np.random.default_rng(0)
         self._time_limit = True
-        self._action_counts: dict[str, Counter[int]] = defaultdict(Counter)  # by source
+        self.race = Race()
 
     def fit(self, env: VecEnv, device: th.device, dtype: th.dtype, actions: spaces.Space) -> None:
         """Get the sources ready to play an env, or say why one cannot."""
@@ -49,16 +51,17 @@ class Pool:
     def _seat(self) -> None:
         self.members.seat(self.board, self._judged)
         self._judged = self.members.digests
+        has_runners = self.strategy.relays and any(source.teaches for source in self.board.sources)
+        self.board.relay = self.board.relay or Player(RELAY) if has_runners else None
 
     def start(self, env: VecEnv, step: int) -> None:
         """The envs are about to be reset. At step 0 a new run begins, with no records."""
         if step == 0:
-            self.board = Scoreboard()
+            self.board, self.race = Scoreboard(), Race()
             self._seat()
         state = np.random.get_state(legacy=False)["state"]  # follow the global seed without drawing from it
         self.generator = np.random.default_rng([*state["key"][:4], state["pos"], step])
         self.board.step, self.demonstrations = step, None
-        self._action_counts.clear()
         self._time_limit = has_time_limit(env)
         self._new_turns()
 
@@ -67,59 +70,84 @@ class Pool:
         if self.board.sources:
             self.turns = Turns(self.strategy, self.board, self.generator, self._time_limit)
 
-    def epsilons(self, learner_plays: np.ndarray, scheduled: float, final: float, warming_up: bool) -> np.ndarray:
-        """Each env's chance of a random action."""
-        self.board.epsilon = 1.0 if warming_up else scheduled
-        own, theirs = self.strategy.epsilons(self.board, scheduled, final)
-        return np.where(learner_plays, 1.0 if warming_up else own, theirs)
+    @property
+    def has_race(self) -> bool:
+        return self.turns is not None and self.strategy.race
 
-    def warm_start_source(self) -> Source | None:
-        """A teacher that is about to give its first advice, if its weights are worth taking.
+    def reopen_race(self, learner: Learner) -> None:
+        """Give the learner its own weights back. Without a race it goes on from those that were shown."""
+        if self.has_race:
+            self.race.hide(self.board, learner)
+        else:
+            self.race.forget(self.board)
+        if self.turns:
+            self.turns.hand_over_from_the_departed()
 
-        One that hardly varies its action can beat random play with no network to speak of.
-        """
-        teacher = self._teacher()
-        if teacher is None or teacher.taught_steps or not self.strategy.lend:
-            return None
-        counts = self._action_counts[teacher.name]
-        if max(counts.values(), default=0) > _ONE_ACTION_SHARE * counts.total():
-            return None
-        return self.members.fitted[teacher.name]
+    def epsilons(self, scheduled: float, final: float, warming_up: bool) -> np.ndarray:
+        """Each env's chance of a random action. An apprentice with no teacher has to explore as the learner does."""
+        assert self.turns is not None
+        board = self.board
+        board.epsilon = 1.0 if warming_up else scheduled
+        own, theirs = self.strategy.epsilons(board, scheduled, final)
+        exploring = (board.learner, None if board.teacher else board.apprentice)
+        return np.where([turn.player in exploring for turn in self.turns.by_env], 1.0 if warming_up else own, theirs)
 
-    def act(self, actions: np.ndarray, greedy: np.ndarray, raw: Observations, seen: Observations) -> None:
-        """Write the sources' actions into ``actions`` where ``greedy``. Only those that play or teach are computed.
+    def act(
+        self,
+        actions: np.ndarray,
+        greedy: np.ndarray,
+        raw: Observations,
+        seen: Observations,
+        allowed: np.ndarray | None,
+        learner: Learner,
+    ) -> None:
+        """Write the players' actions into ``actions`` where ``greedy``. Only those that play or teach are computed.
 
         :param raw: The observations before ``VecNormalize``, for the sources.
-        :param seen: As the learner sees them, for imitation.
+        :param seen: As the learner sees them.
         """
         assert self.turns is not None
         self.awaiting_credit = True
-        envs_of: dict[Player, list[int]] = defaultdict(list)
+        envs_of: dict[str, list[int]] = defaultdict(list)
         for env, turn in enumerate(self.turns.by_env):
-            if turn.player is not self.board.learner:
-                envs_of[turn.player].append(env)
+            envs_of[self._runner(turn) if turn.player is self.board.relay else turn.player.name].append(env)
         if self.demonstrations and self.demonstrations.teacher != self.board.teacher:
             self.demonstrations = None
-        if teacher := self._teacher():
-            advice = self._ask(teacher, raw, list(range(len(actions))))
+        teacher = self.board.source(self.board.teacher) if self.board.imitation or self.board.rehearses else None
+        if teacher:
+            advice = self._ask(teacher.name, raw, allowed, list(range(len(actions))))
             self.demonstrations = self.demonstrations or Demonstrations.empty(teacher.name, like=seen)
             self.demonstrations.add(seen, advice)
             teacher.taught_steps += len(actions)
-        for player, envs in envs_of.items():
-            chosen = advice[envs] if player is teacher else self._ask(player, take(raw, envs), envs)
-            actions[envs] = np.where(greedy[envs], chosen, actions[envs])
+        for name, envs in envs_of.items():
+            if name in self.members.fitted:
+                chosen = advice[envs] if teacher and name == teacher.name else self._ask(name, raw, allowed, envs)
+                actions[envs] = np.where(greedy[envs], chosen, actions[envs])
+            else:
+                mask = np.zeros_like(greedy)
+                mask[envs] = greedy[envs]
+                self.race.copies.get(name, learner).act(actions, seen, mask, allowed)
 
-    def _ask(self, player: Player, observations: Observations, envs: list[int]) -> np.ndarray:
+    def _runner(self, turn: Turn) -> str:
+        """Who plays this step of a relay."""
+        if not turn.stretch:
+            runners = [source for source in self.board.sources if source.teaches]
+            if len(runners) == 1 or len(set(self.board.student.recent)) > 1:  # it may know something
+                runners.append(self.board.student)
+            turn.runner = self.generator.choice(
+                [runner.name for runner in runners if runner.name != turn.runner]
+            ).item()
+            turn.stretch = int(self.generator.integers(*_STRETCH, endpoint=True))
+            if turn.runner != self.board.teacher or not self.board.imitation:
+                turn.memories.pop(turn.runner, None)
+        turn.stretch -= 1
+        return turn.runner
+
+    def _ask(self, name: str, raw: Observations, allowed: np.ndarray | None, envs: list[int]) -> np.ndarray:
         assert self.turns is not None
-        memories = [self.turns.by_env[env].memories.setdefault(player.name, {}) for env in envs]
-        chosen = self.members.fitted[player.name].act(observations, memories)
-        self._action_counts[player.name].update(chosen.tolist())
-        return chosen
-
-    def _teacher(self) -> Player | None:
-        if self.board.teacher is None:
-            return None
-        return next((source for source in self.board.sources if source.name == self.board.teacher), None)
+        memories = [self.turns.by_env[env].memories.setdefault(name, {}) for env in envs]
+        rows = slice(None) if len(envs) == len(self.turns.by_env) else envs
+        return self.members.fitted[name].act(take(raw, rows), memories, None if allowed is None else allowed[rows])
 
     def to_json(self) -> State:
         """What a saved model keeps."""
@@ -135,16 +163,18 @@ class Pool:
             "turns": self.turns and self.turns.state_dict(),
             "demonstrations": self.demonstrations and vars(self.demonstrations),
             "generator": self.generator.bit_generator.state,
-            "action_counts": self._action_counts,
+            "copies": self.race.state_dict(),
+            "others_rows": self.others_rows,
         }
 
-    def load_state_dict(self, state: State) -> None:
+    def load_state_dict(self, state: State, learner: Learner) -> None:
         """For a pool that has started. New turns begin if the state has none, or if the sources have changed."""
         self.load_records(state)
         self.generator.bit_generator.state = state["generator"]
         self._seat()
         unchanged = {name for name, _ in state["digests"].items() & self._judged.items()}
-        self._action_counts.update({name: Counter(state["action_counts"].get(name)) for name in unchanged})
+        self.race.load_state_dict(state.get("copies", {}), learner)
+        self.others_rows = state.get("others_rows")
         if state["demonstrations"] and state["demonstrations"]["teacher"] in unchanged:
             self.demonstrations = Demonstrations(**state["demonstrations"])
         self._new_turns()

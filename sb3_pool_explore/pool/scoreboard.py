@@ -6,11 +6,13 @@ from typing import Any
 
 WINDOW = 20  # latest returns kept for each player
 SEGMENT_STEPS = 128  # returns are also kept for stretches of this length, since long episodes tell late
+APPRENTICE, STAND_IN, RELAY = "(apprentice)", "(stand-in)", "(relay)"
+_EXTRA_PLAYERS = ("apprentice", "stand_in", "relay")
 
 
 @dataclass(eq=False)
 class Player:
-    """The record of a source or of the learner. In Atari an episode is one life, and its return is clipped."""
+    """The record of one who plays. In Atari an episode is one life, and its return is clipped."""
 
     name: str
     teaches: bool = False  # whether its actions can be imitated
@@ -56,13 +58,52 @@ class Scoreboard:
     epsilon: float = 1.0  # the learner's scheduled epsilon; 1 before learning_starts
     teacher: str | None = None  # the name of the source to imitate
     imitation: float = 0.0  # the weight of that imitation
-    borrowed_from: str | None = None  # the name of the source that gave the learner a warm start
+    borrowed_from: str | None = None  # the name of the source whose weights the apprentice began with
+    apprentice: Player | None = None  # a copy of the learner that takes the pool's help, during the race
+    stand_in: Player | None = None  # a copy that only imitates
+    copied: str | None = None  # the name of the source that it imitates
+    is_exact_copy: bool = False  # whether it has that source's weights, and so nothing to learn
+    rehearses: bool = False  # whether it is learning now
+    relay: Player | None = None  # the episodes that pass from player to player
+    opening: int = 0  # the learner's own steps until its epsilon has fallen; 0 if there is no race
+    pool_steps: int = 0  # steps that the learner did not play
+    paused_steps: int = 0  # those of them that came while there was a teacher
+    foresight: dict[str, float] = field(default_factory=dict)  # how well each lender's values fit this task
+    winner: str | None = None  # of the race
+    shown: str = "learner"  # whose play the model's `predict` and `save` give
     notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
 
     @property
     def episodes(self) -> int:
         """Finished episodes, the learner's too."""
         return self.learner.episodes + sum(source.episodes for source in self.sources)
+
+    @property
+    def players(self) -> list[Player]:
+        """All who may be chosen, the learner first."""
+        return [self.learner, *self.sources, *filter(None, (self.apprentice, self.stand_in, self.relay))]
+
+    @property
+    def own_steps(self) -> int:
+        """The learner's clock in a race. It stops while others play for a teacher, whose steps explore nothing."""
+        return self.step - self.paused_steps
+
+    @property
+    def pool_playing(self) -> int:
+        """Envs in which the learner is not playing now."""
+        return sum(player.playing for player in self.players[1:])
+
+    @property
+    def is_racing(self) -> bool:
+        return self.opening > 0 and self.winner is None
+
+    def source(self, name: str | None) -> Player | None:
+        return next((source for source in self.sources if source.name == name), None)
+
+    @property
+    def student(self) -> Player:
+        """Who imitates the teacher."""
+        return self.apprentice or self.learner
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -71,4 +112,5 @@ class Scoreboard:
     def from_json(cls, saved: dict[str, Any]) -> "Scoreboard":
         learner, sources = Player(**saved["learner"]), [Player(**one) for one in saved["sources"]]
         others = {key: value for key, value in saved.items() if key not in ("learner", "sources", "lender")}
+        others |= {key: Player(**saved[key]) for key in _EXTRA_PLAYERS if saved.get(key)}
         return cls(learner, sources, **others)

@@ -1,50 +1,95 @@
-"""Who is ahead, and how surely: the statistics of the adaptive strategy."""
+"""Who is ahead of whom, and how surely."""
 
 import math
-from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
 from statistics import fmean
+from typing import NamedTuple
 
 from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
 
-_LEARNER_WINDOW = 10  # the learner improves, so only its latest returns count
-_DOUBT = 2.0  # standard errors that a source must be ahead by
-_FULL_LEAD = 2.0  # standard deviations beyond that, at which it is far ahead
+_LATEST = 5  # returns that count for a player that is learning, or one for each env if that is more
+
+
+class Gap(NamedTuple):
+    """A difference of mean returns and its standard error, in units of the returns' noise. NaN without returns."""
+
+    size: float
+    error: float
+
+    @property
+    def least(self) -> float:
+        """What it surely is. Above 0, the first player is surely ahead."""
+        return self.size - 2 * self.error
+
+
+class _Sample(NamedTuple):
+    length: int
+    mean: float
+    squares: float
+
+
+@lru_cache(maxsize=4096)
+def _summed(returns: tuple[float, ...]) -> _Sample:
+    mean = fmean(returns) if returns else math.nan
+    return _Sample(len(returns), mean, sum((one - mean) ** 2 for one in returns))
+
+
+class _Scale:
+    """The players' returns of one kind, and their common noise."""
+
+    def __init__(self, board: Scoreboard, kind: str) -> None:
+        latest = max(_LATEST, sum(player.playing for player in board.players))
+        learning = (board.learner, board.apprentice)
+        self.samples = {
+            player: _summed(tuple(getattr(player, kind)[-latest * (player in learning) :])) for player in board.players
+        }
+        freedom = sum(max(sample.length - 1, 0) for sample in self.samples.values())
+        self.noise = math.sqrt(sum(sample.squares for sample in self.samples.values()) / max(freedom, 1)) + 1e-6
 
 
 class Standings:
-    """The players' recent mean returns, and how far apart they are in units of the returns' noise."""
+    """Two players are compared by their latest episodes, or by segments until both have finished one."""
 
-    def __init__(self, board: Scoreboard, returns: Callable[[Player], list[float]]) -> None:
-        samples = {player: sample for player in board.sources if (sample := returns(player))}
-        own = returns(board.learner)[-_LEARNER_WINDOW:]
-        self.levels = {source: fmean(sample) for source, sample in samples.items()}
-        self.learner_level = fmean(own) if own else -math.inf
-        repeated = [sample for sample in (own, *samples.values()) if len(sample) > 1]
-        squares = sum(math.dist(sample, [fmean(sample)] * len(sample)) ** 2 for sample in repeated)
-        self.noise = math.sqrt(squares / max(sum(len(sample) - 1 for sample in repeated), 1)) + 1e-6
-        self._margins = {
-            source: (self.levels[source] - self.learner_level) / self.noise
-            - _DOUBT * math.sqrt(1 / len(sample) + 1 / len(own))
-            for source, sample in samples.items()
-            if own and len(sample) > 1
-        }
+    def __init__(self, board: Scoreboard) -> None:
+        self._board, self._episodes = board, _Scale(board, "recent")
 
-    @classmethod
-    def by_episode(cls, board: Scoreboard) -> "Standings":
-        return cls(board, lambda player: player.recent)
+    @cached_property
+    def _segments(self) -> _Scale:
+        return _Scale(self._board, "laps")
 
-    @classmethod
-    def by_segment(cls, board: Scoreboard) -> "Standings":
-        return cls(board, lambda player: player.laps)
+    def gap(self, player: Player, other: Player, by_segment: bool = False) -> Gap:
+        scale = self._episodes if player.recent and other.recent and not by_segment else self._segments
+        one, two = scale.samples[player], scale.samples[other]
+        if not (one.length and two.length):
+            return Gap(math.nan, math.nan)
+        return Gap((one.mean - two.mean) / scale.noise, math.sqrt(1 / one.length + 1 / two.length))
 
-    def might_lead(self, source: Player) -> bool:
-        """Whether it is ahead of the learner by a little, however unsurely."""
-        return self.levels.get(source, -math.inf) > self.learner_level + self.noise / 2
+    def is_safer(self, player: Player, other: Player) -> bool:
+        """Whether it is ahead once a standard error is taken off each, so that luck seldom beats a long record."""
+        doubts = self.gap(player, player).error - self.gap(other, other).error
+        return self.gap(player, other).size > doubts / math.sqrt(2)
 
-    def leader(self, rivals: Iterable[Player]) -> tuple[Player | None, float]:
-        """Which of these is most surely ahead of the learner, if any, and its lead: 1 is far ahead."""
-        ahead = [source for source in rivals if self._margins.get(source, 0) > 0]
-        if not ahead:
-            return None, 0.0
-        leader = max(ahead, key=self._margins.__getitem__)
-        return leader, min(self._margins[leader] / _FULL_LEAD, 1.0)
+    def leader(self, players: list[Player]) -> Player | None:
+        """Which of these is most surely ahead of the learner, if any."""
+        leads = {player: lead for player in players if (lead := self.gap(player, self._board.learner).least) > 0}
+        return max(leads, key=leads.__getitem__, default=None)
+
+    def explorer(self) -> Player | None:
+        """Who has lately found a return that neither the learner nor any model has, whatever its mean."""
+        board = self._board
+        known = [board.learner, *(source for source in board.sources if source.teaches)]
+        record = max((one for player in known for one in player.recent), default=math.inf)
+        finders = [player for player in board.players if max(player.recent, default=-math.inf) > record]
+        return max((one for one in finders if one is not board.stand_in), key=lambda one: max(one.recent), default=None)
+
+    def is_fine_tuning(self) -> bool:
+        """Whether the apprentice keeps up on weights that do not score here, so know no small reward to settle for."""
+        board = self._board
+        if not (board.apprentice and board.borrowed_from) or board.teacher or board.stand_in:
+            return False
+        return not self.gap(board.learner, board.apprentice).size > 0.5
+
+    def is_blank(self) -> bool:
+        """Whether the learner's returns are all the same and nobody has a better one, so that nothing is found yet."""
+        own = set(self._board.learner.recent)
+        return len(own) == 1 and max(own) == max(one for player in self._board.players for one in player.recent)

@@ -13,12 +13,16 @@ class Strategy(ABC):
 
     #: Sources that join any pool that is not empty.
     extra_sources: tuple[str, ...] = ()
-    #: Whether a learner that has hardly begun gets a warm start from a new teacher's weights.
-    lend: bool = False
+    #: Whether the learner explores by its own steps and races an apprentice, which then does the imitating.
+    race: bool = False
+    #: Whether that apprentice may start from a source's weights.
+    lend: bool = True
+    #: Whether ``board.relay`` can be chosen.
+    relays: bool = False
 
     @abstractmethod
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
-        """Who plays the episode that is starting: ``board.learner`` or one of ``board.sources``."""
+        """Who plays the episode that is starting: ``board.learner``, one of ``board.sources`` or another player."""
 
     def review(self, board: Scoreboard) -> None:  # noqa: B027
         """Called after each finished episode is credited. It may set ``board.teacher`` and ``board.imitation``."""
@@ -29,6 +33,10 @@ class Strategy(ABC):
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
         """Asked after each segment that a source plays. If true, the learner ends the episode, which no one scores."""
         return False
+
+    def cuts_in(self, board: Scoreboard) -> Player | None:
+        """Asked after each segment that the learner plays: who takes over its episode, which no one then scores."""
+        return None
 
     def epsilons(self, board: Scoreboard, scheduled: float, final: float) -> tuple[float, float]:
         """The learner's epsilon and the sources', given the schedule's present and final values."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from stable_baselines3.common.logger import Logger
 
-from sb3_pool_explore.pool.scoreboard import Scoreboard
+from sb3_pool_explore.pool.scoreboard import STAND_IN, Scoreboard
 
 
 class SourceSummary(NamedTuple):
@@ -33,7 +33,7 @@ class Help(NamedTuple):
 
 
 class PoolSummary(list[SourceSummary]):
-    """A named tuple per source. It prints as a table, and ``helpers`` says who taught the learner."""
+    """A named tuple per source. It prints as a table, and ``helpers`` says who taught."""
 
     def __init__(self, board: Scoreboard) -> None:
         played = max(sum(source.episodes for source in board.sources), 1)
@@ -43,18 +43,41 @@ class PoolSummary(list[SourceSummary]):
         )
         self.helpers = [Help(s.name, s.taught_steps, s.overtaken_at) for s in board.sources if s.taught_steps]
         self.borrowed_from = board.borrowed_from
+        self._gifts = _gifts(board)
 
     def __str__(self) -> str:
         if not self:
             return "The pool is empty."
         width = max(len("source"), *(len(row.name) for row in self))
         lines = [f"{'source':{width}}  episodes      steps  mean return  share"]
-        lines += [
-            f"{r.name:{width}}  {r.episodes:8,}  {r.steps:9,}  {r.mean_return:11.2f}  {r.share:5.0%}" for r in self
-        ]
-        if self.borrowed_from:
-            lines.append(f"The learner took over weights from {self.borrowed_from}.")
-        return "\n".join([*lines, *([str(helper) for helper in self.helpers] or ["No source was imitated."])])
+        for row in self:
+            mean = f"{row.mean_return:.2f}" if row.episodes else "-"
+            lines.append(f"{row.name:{width}}  {row.episodes:8,}  {row.steps:9,}  {mean:>11}  {row.share:5.0%}")
+        return "\n".join([*lines, *map(str, self.helpers), *self._gifts])
+
+
+def _gifts(board: Scoreboard) -> list[str]:
+    """In plain words, what the sources gave apart from lessons."""
+    sentences = []
+    if board.borrowed_from:
+        sentences.append(
+            f"The {'apprentice' if board.apprentice else 'learner'} took over weights from {board.borrowed_from}."
+        )
+    if board.shown == STAND_IN:
+        sentences.append(f"The model plays as its copy of {board.copied}, since the learner has not yet done better.")
+    if board.relay and board.relay.episodes:
+        sentences.append(
+            f"{board.relay.episodes:,} episodes were relays, with a mean return of {board.relay.mean_return:.2f}."
+        )
+    others = [
+        one for one in board.sources if not one.taught_steps and one.name not in (board.borrowed_from, board.copied)
+    ]
+    remarks = {
+        "Not tried, since the run was too short": [one for one in others if not one.steps],
+        "Tried, but finished no episode": [one for one in others if one.steps and not one.episodes],
+        "Gave their episodes to learn from, and nothing more": [one for one in others if one.episodes],
+    }
+    return sentences + [f"{remark}: {', '.join(one.name for one in who)}." for remark, who in remarks.items() if who]
 
 
 def log_pool(board: Scoreboard, logger: Logger) -> None:

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
+from sb3_contrib.common.maskable.utils import is_masking_supported
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import env_spec, is_atari
 from sb3_pool_explore.envs.inspection import check_trainable
+from sb3_pool_explore.envs.masks import allowed_actions, made_allowed
 from sb3_pool_explore.envs.observations import Observations
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.settings import Settings
@@ -30,18 +32,22 @@ class Interrupted(Exception):
 class _EpsilonGreedy:
     source: Source
     epsilon: float
-    actions: spaces.Space
+    env: VecEnv
     is_stopping: Callable[[], bool]
+
+    def __post_init__(self) -> None:
+        self._is_masked = is_masking_supported(self.env)
 
     def predict(
         self, observation: Observations, state: object, episode_start: np.ndarray, deterministic: bool
     ) -> tuple[np.ndarray, object]:
         if self.is_stopping():
             raise Interrupted
-        actions, state = self.source.predict(observation, state, episode_start, deterministic)
-        for env in np.flatnonzero(self.actions.np_random.random(len(actions)) < self.epsilon):
-            actions[env] = self.actions.sample()
-        return actions, state
+        allowed, space = allowed_actions(self.env) if self._is_masked else None, self.env.action_space
+        actions, state = self.source.predict(observation, state, episode_start, deterministic, allowed)
+        for env in np.flatnonzero(space.np_random.random(len(actions)) < self.epsilon):
+            actions[env] = space.sample()
+        return made_allowed(actions, allowed), state
 
 
 class Evaluator:
@@ -70,6 +76,6 @@ class Evaluator:
         device = getattr(player, "device", th.device("cpu"))
         dtype = compute_dtype(getattr(player, "precision", "auto"), device)
         source = load_source(player).fitted(self.env, device, dtype)
-        noisy = _EpsilonGreedy(source, self._epsilon, self.env.action_space, is_stopping)
+        noisy = _EpsilonGreedy(source, self._epsilon, self.env, is_stopping)
         scores, _ = evaluate_policy(noisy, self.env, games or self._games, return_episode_rewards=True)  # type: ignore[arg-type]
         return np.asarray(scores, float).tolist()

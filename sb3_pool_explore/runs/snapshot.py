@@ -1,4 +1,4 @@
-"""A model between two rollouts, as plain state. It may be one of ours, or SB3's DQN or QRDQN."""
+"""A model between two rollouts, as plain state. It may be one of ours, or SB3's DQN, QRDQN or PPO."""
 
 import random
 from collections.abc import Iterator
@@ -6,22 +6,22 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.envs.episodes import env_state, load_env_state
 from sb3_pool_explore.envs.inspection import env_name
 from sb3_pool_explore.learning.learner import load_policy_state, policy_state
-from sb3_pool_explore.learning.replay import cut_episodes
+from sb3_pool_explore.learning.replay import cut_episodes, replay_of
 from sb3_pool_explore.system.state import State
 
 COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_first_run_steps")
 _SCHEDULES = ("_current_progress_remaining", "exploration_rate")
-_OBSERVATIONS = ("_last_obs", "_last_original_obs")
+_OBSERVATIONS = ("_last_obs", "_last_original_obs", "_last_episode_starts")
 
 
-def identity(model: OffPolicyAlgorithm) -> State:
+def identity(model: BaseAlgorithm) -> State:
     """What must be the same in a model that takes the state."""
     assert model.env is not None
     return {
@@ -29,13 +29,13 @@ def identity(model: OffPolicyAlgorithm) -> State:
         "env": env_name(model.env),
         "seed": model.seed,
         "number of envs": model.n_envs,
-        "buffer_size": model.buffer_size,
-        "kind of replay": type(model.replay_buffer).__name__,
+        "buffer_size": getattr(model, "buffer_size", None),
+        "kind of replay": type(replay_of(model)).__name__,
         "network": [tuple(parameter.shape) for parameter in model.policy.parameters()],
     }
 
 
-def model_state(model: OffPolicyAlgorithm, with_episodes: bool) -> State:
+def model_state(model: BaseAlgorithm, with_episodes: bool) -> State:
     """All but the replay.
 
     :param with_episodes: Whether the envs are where the model last saw them, so that their episodes can go on.
@@ -53,7 +53,7 @@ def model_state(model: OffPolicyAlgorithm, with_episodes: bool) -> State:
     }
 
 
-def load_model_state(model: OffPolicyAlgorithm, state: State) -> None:
+def load_model_state(model: BaseAlgorithm, state: State) -> None:
     """For a model that is about to learn, and has its replay back."""
     assert model.env is not None and model.ep_info_buffer is not None and model.ep_success_buffer is not None
     vars(model).update({name: value for name, value in state["attributes"].items() if name in COUNTERS + _SCHEDULES})
@@ -65,17 +65,18 @@ def load_model_state(model: OffPolicyAlgorithm, state: State) -> None:
     else:
         load_policy_state(model.policy, state["learner"])
     if episodes_go_on := load_env_state(model.env, state["env"]):
-        vars(model).update({name: state["observations"][name] for name in _OBSERVATIONS})
+        vars(model).update({name: value for name, value in state["observations"].items() if name in _OBSERVATIONS})
     else:
         _restart_episodes(model)
     if isinstance(model, Pooled):
-        model.pool.load_state_dict(state["pool"] | ({} if episodes_go_on else {"turns": None}))
+        model.pool.load_state_dict(state["pool"] | ({} if episodes_go_on else {"turns": None}), model.learner)
     _load_generator_states(model, state["generators"])
 
 
-def _restart_episodes(model: OffPolicyAlgorithm) -> None:
-    assert model.env is not None and model.replay_buffer is not None
-    cut_episodes(model.replay_buffer)
+def _restart_episodes(model: BaseAlgorithm) -> None:
+    assert model.env is not None
+    if replay := replay_of(model):
+        cut_episodes(replay)
     if model.seed is not None:  # or every resume would replay the run's first games
         model.env.seed((model.seed + model.num_timesteps) % 2**31)
     model._last_obs = model.env.reset()  # type: ignore[assignment]
@@ -84,7 +85,7 @@ def _restart_episodes(model: OffPolicyAlgorithm) -> None:
 
 
 @contextmanager
-def generators_kept(model: OffPolicyAlgorithm) -> Iterator[None]:
+def generators_kept(model: BaseAlgorithm) -> Iterator[None]:
     """For work that must not change the course of training."""
     states = _generator_states(model)
     try:
@@ -93,7 +94,7 @@ def generators_kept(model: OffPolicyAlgorithm) -> Iterator[None]:
         _load_generator_states(model, states)
 
 
-def _generator_states(model: OffPolicyAlgorithm) -> State:
+def _generator_states(model: BaseAlgorithm) -> State:
     return {
         "python": random.getstate(),
         "numpy": np.random.get_state(legacy=False),
@@ -103,7 +104,7 @@ def _generator_states(model: OffPolicyAlgorithm) -> State:
     }
 
 
-def _load_generator_states(model: OffPolicyAlgorithm, states: State) -> None:
+def _load_generator_states(model: BaseAlgorithm, states: State) -> None:
     random.setstate(states["python"])
     np.random.set_state(states["numpy"])
     th.set_rng_state(states["torch"])

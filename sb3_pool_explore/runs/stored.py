@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gymnasium import spaces
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_pool_explore.algorithms.pooled import Pooled
+from sb3_pool_explore.algorithms.pooled import COPIES_KEY, Pooled
 from sb3_pool_explore.algorithms.q_learning import FORMAT_VERSION
 from sb3_pool_explore.errors import InputError, MissingFileError, check_format
 from sb3_pool_explore.networks.forward import networks_of
@@ -126,7 +126,7 @@ class SavedModel:
             return f"lin_{schedule.get('initial_value') or schedule['start']}"
         return schedule.get("val") or (self.optimizer and self.optimizer["param_groups"][0]["lr"]) or None
 
-    def restore(self, model: OffPolicyAlgorithm) -> None:
+    def restore(self, model: BaseAlgorithm) -> None:
         """Give a model that was made from :meth:`settings` the file's weights, counts and records."""
         own, theirs = (f"{_shape(one.observation_space)} and {one.action_space}" for one in (model, self.policy))
         if own != theirs:
@@ -143,6 +143,7 @@ class SavedModel:
         )
         if isinstance(model, Pooled) and self.data.get("saved_pool") and not is_pickled(self.data["saved_pool"]):
             model.pool.load_records(self.data["saved_pool"])
+            model.pool.race.load_weights((self.optimizer or {}).get(COPIES_KEY), model.pool.board, model.learner)
 
 
 def _shape(space: spaces.Space) -> object:

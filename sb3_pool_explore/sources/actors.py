@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard
+from sb3_pool_explore.networks.forward import Forward, ValueNetwork, action_values, bind, is_standard, predicted_values
 from sb3_pool_explore.sources.selection import function_content
 from sb3_pool_explore.sources.view import Memory
 
@@ -38,6 +38,10 @@ class Actor:
     def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         raise NotImplementedError
 
+    def scores(self, observations: Observations, deterministic: bool) -> np.ndarray | None:
+        """A number for each of its actions, if it can rank them. It would take the highest."""
+        return None
+
     def prepare(self, actions: spaces.Space, device: th.device, dtype: th.dtype) -> None:
         """Get ready to play an env. This is called on a shallow copy, and must change nothing that it shares."""
 
@@ -57,6 +61,7 @@ class PolicyActor(Actor):
     def _own(self, policy: BasePolicy, dtype: th.dtype) -> None:
         self.policy, self._dtype, self._device = policy, dtype, policy.device
         self.value_network = getattr(policy, "q_net", None) or getattr(policy, "quantile_net", None)
+        self._is_standard = self.value_network is not None and is_standard(self.value_network)
         self._forward: Forward | None = None
 
     def prepare(self, actions: spaces.Space, device: th.device, dtype: th.dtype) -> None:
@@ -73,12 +78,25 @@ class PolicyActor(Actor):
     def __call__(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         if isinstance(self.policy, RecurrentActorCriticPolicy):
             return self._recur(observations, memories, deterministic)
-        if self._forward is None and self.value_network is not None and is_standard(self.value_network):
-            self._forward = bind(self.value_network, self._dtype)
-        if self._forward is None or self.value_network is None:
-            return self.policy.predict(observations, deterministic=deterministic)[0]
-        outputs = self._forward(obs_as_tensor(observations, self._device))
-        return action_values(self.value_network, outputs).cpu().numpy().argmax(axis=1)
+        if self.value_network is not None and self._is_standard:
+            return self._values(self.value_network, observations).argmax(axis=1)
+        return self.policy.predict(observations, deterministic=deterministic)[0]
+
+    def scores(self, observations: Observations, deterministic: bool) -> np.ndarray | None:
+        if self.value_network is not None:
+            return self._values(self.value_network, observations)
+        is_ranking = hasattr(self.policy, "get_distribution") and isinstance(self.policy.action_space, spaces.Discrete)
+        if not is_ranking or isinstance(self.policy, RecurrentActorCriticPolicy):
+            return None
+        distribution = self.policy.get_distribution(self.policy.obs_to_tensor(observations)[0])  # type: ignore[operator]
+        logits = distribution.distribution.logits.cpu().numpy()
+        return logits if deterministic else logits + np.random.gumbel(size=logits.shape)  # whose highest is a sample
+
+    def _values(self, network: ValueNetwork, observations: Observations) -> np.ndarray:
+        if not self._is_standard:
+            return predicted_values(self.policy, observations)[0]
+        self._forward = self._forward or bind(network, self._dtype)
+        return action_values(network, self._forward(obs_as_tensor(observations, self._device))).cpu().numpy()
 
     def _recur(self, observations: Observations, memories: list[Memory], deterministic: bool) -> np.ndarray:
         blank = np.zeros((2, *self.policy.lstm_hidden_state_shape), np.float32)  # type: ignore[misc]

@@ -74,7 +74,7 @@ def _from_model(model: BaseAlgorithm, options: Options) -> Source:
     if normalizer := model.get_vec_normalize_env():
         options = {"vec_normalize": normalizer} | options
     depth = stack_depth(env) if env else getattr(model, "frame_stack", None)
-    policy = _copy_for_acting(model.policy)
+    policy = _copy_for_acting(getattr(model, "best_policy", model.policy))
     scales = _scales(options, policy, vars(model), SideFiles())
     source = _from_policy(type(model).__name__, policy, {"frame_stack": depth} | options, scales)
     source.meanings = (action_meanings(env) if env else getattr(model, "action_meanings", None)) or source.meanings

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.envs.inspection import action_meanings, raw_observation_space, stack_depth
 from sb3_pool_explore.envs.joystick import nearest_actions
+from sb3_pool_explore.envs.masks import best_allowed, checked_masks, made_allowed
 from sb3_pool_explore.envs.observations import Observations, arrays, each
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.sources.actors import Actor, PolicyActor
@@ -111,16 +112,31 @@ class Source:
             return nearest_actions(targets, self.meanings)
         return (np.arange(env.action_space.n)[:, None] == self.table).argmax(axis=1)  # type: ignore[attr-defined]
 
-    def act(self, observations: Observations, memories: list[Memory], deterministic: bool = True) -> np.ndarray:
-        """Actions for a batch of raw observations, with one memory for each."""
+    def act(
+        self,
+        observations: Observations,
+        memories: list[Memory],
+        allowed: np.ndarray | None = None,
+        deterministic: bool = True,
+    ) -> np.ndarray:
+        """Actions for a batch of raw observations, with one memory for each.
+
+        :param allowed: The env's masks. A network takes its best allowed action, and any other a random one instead.
+        """
         with blamed_on(self.name):
             seen = self.view(observations, memories) if self.view else observations
-        actions = self.actor(seen, memories, deterministic)
+        scores = None if allowed is None else self.actor.scores(seen, deterministic)
+        if allowed is None or scores is None:
+            return made_allowed(self._as_the_envs(self.actor(seen, memories, deterministic), len(memories)), allowed)
+        table = np.arange(allowed.shape[1]) if self.table is None else self.table
+        return made_allowed(table[best_allowed(scores, allowed[:, table])], allowed)
+
+    def _as_the_envs(self, actions: np.ndarray, count: int) -> np.ndarray:
         if self._vectors is not None:
             return nearest_vectors(actions, self._vectors)
         if self.table is None:
             return actions
-        if len(actions) != len(memories) or not all(action in range(len(self.table)) for action in actions.tolist()):
+        if len(actions) != count or not all(action in range(len(self.table)) for action in actions.tolist()):
             raise InputError(
                 f"Source {self.name}: it gave {actions}, but must give one action from 0 to {len(self.table) - 1} "
                 "for each observation."
@@ -128,7 +144,12 @@ class Source:
         return self.table[actions.astype(np.int64)]
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = True,
+        action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, Any]:
         """As SB3's ``predict``, on unnormalised observations. Pass ``state`` back: it holds frames and LSTM state."""
         is_batch = self.view.is_batch(observation) if self.view else None
@@ -138,5 +159,6 @@ class Source:
         size = len(arrays(batch)[0])
         starts = np.broadcast_to(state is None or (episode_start is not None and episode_start), size)
         memories = [{} if start else dict(state[row]) for row, start in enumerate(starts)]
-        actions = self.act(batch, memories, deterministic)
+        allowed = None if action_masks is None else checked_masks(action_masks, size, np.shape(action_masks)[-1])
+        actions = self.act(batch, memories, allowed, deterministic)
         return actions if is_batch else actions.squeeze(0), tuple(memories)

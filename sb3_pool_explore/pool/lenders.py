@@ -1,0 +1,76 @@
+"""Which sources have weights that the learner could start from, and which to try when none of them scores."""
+
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_pool_explore.learning.learner import Learner
+from sb3_pool_explore.learning.losses import select
+from sb3_pool_explore.networks.forward import action_values, bind, networks_of
+from sb3_pool_explore.networks.weights import fitting_weights
+from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
+from sb3_pool_explore.sources import Source
+
+_SAMPLES = 512
+_MOST_ERROR = 0.4  # TD error over value. Models of a like task have 0.2 or less, and others 0.5 or more
+
+
+class Lenders:
+    """For one ``learn``.
+
+    :param sources: Those that may lend, fitted to the env.
+    """
+
+    def __init__(
+        self, sources: dict[str, Source], env: VecEnv, learner: Learner, replay: ReplayBuffer, gamma: float
+    ) -> None:
+        self._learner, self._replay, self._gamma, self._env = learner, replay, gamma, env
+        self._sources = {name: one for name, one in sources.items() if one.view and not one.view.changes_values}
+
+    def _weights(self, name: str) -> dict[str, th.Tensor]:
+        source = self._sources.get(name)
+        if source is None or source.actor.value_network is None or not self._learner.may_borrow():
+            return {}
+        return fitting_weights(
+            source.actor.value_network, networks_of(self._learner.policy)[0], source.donors(self._env)
+        )
+
+    def fits(self, source: Player) -> bool:
+        return bool(self._weights(source.name))
+
+    def _fits_whole(self, name: str) -> bool:
+        return len(self._weights(name)) == len(networks_of(self._learner.policy)[0].state_dict())
+
+    def lend(self, source: Player, copy: Learner) -> bool:
+        """Give a copy of the learner the source's layers, up to the first that does not fit. Says if all did."""
+        for network in networks_of(copy.policy):
+            network.load_state_dict(self._weights(source.name), strict=False)
+        copy.policy.optimizer.state.clear()
+        return self._fits_whole(source.name)
+
+    def most_promising(self, board: Scoreboard) -> Player | None:
+        """The source whose values best foresee what actions do here, if any does. Each is judged once."""
+        scores = board.foresight
+        if self._learner.updates and (new := [name for name in self._sources if name not in scores]):
+            samples = self._replay.sample(_SAMPLES)
+            scores |= {name: self._judge(name, samples) if self._fits_whole(name) else 0.0 for name in new}
+        able = [source for source in board.sources if scores.get(source.name, 0) > 0 and self.fits(source)]
+        return max(able, key=lambda source: scores[source.name], default=None)
+
+    @th.no_grad()
+    def _judge(self, name: str, samples: ReplayBufferSamples) -> float:
+        """How well its liking for an action goes with what came of it, or 0 if its values are of another task."""
+        source = self._sources[name]
+        network, donors = source.actor.value_network, th.as_tensor(source.donors(self._env))
+        assert network is not None
+        forward = bind(network, th.float32)
+        now, then = (
+            action_values(network, forward(one))[:, donors] for one in (samples.observations, samples.next_observations)
+        )
+        discounts = (1 - samples.dones) * (self._gamma if samples.discounts is None else samples.discounts)
+        targets = samples.rewards + discounts * then.amax(dim=1, keepdim=True)
+        taken, usual = select(now, samples.actions.long()), now.mean(dim=1, keepdim=True)
+        if (targets - taken).abs().mean() > _MOST_ERROR * now.abs().mean():
+            return 0.0
+        return float(th.corrcoef(th.cat([taken - usual, targets - usual], dim=1).T)[0, 1].nan_to_num())

@@ -1,0 +1,179 @@
+"""The learner's own opening, its apprentice and its stand-in."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from helpers import SMALL, Echo, Watch, always, weights
+from stable_baselines3 import DQN
+from stable_baselines3.common.env_util import make_vec_env
+
+from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, ResumeCallback, load_source
+from sb3_pool_explore.learning.sampling import draw
+from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
+
+QUICK = SMALL | {"learning_rate": 3e-3, "batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "gamma": 0}
+SEEN = np.random.default_rng(0).uniform(-1, 1, (200, 4)).astype(np.float32)
+
+
+class Sign(Echo):
+    """The right action is the sign of the first feature, and pays only at the end of an episode, if all were right."""
+
+    def reset(self, **kwargs):
+        super().reset(**kwargs)
+        self.mistakes = 0
+        return self._look(), {}
+
+    def _look(self):
+        self.seen = self.np_random.uniform(-1, 1, 4).astype(np.float32)
+        return self.seen
+
+    def step(self, action):
+        self.mistakes += action != sign(self.seen)
+        _, _, over, cut, info = super().step(action)
+        return self._look(), float(over and self.mistakes < 3), over, cut, info
+
+
+def sign(observation):
+    return int(observation[0] > 0)
+
+
+def agreement(model):
+    return np.mean(model.predict(SEEN, deterministic=True)[0] == (SEEN[:, 0] > 0))
+
+
+def taught(algorithm=PoolDQN, **settings):
+    return algorithm("MlpPolicy", Sign(20, 2), source_models=sign, **QUICK | {"exploration_steps": 5000} | settings)
+
+
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_the_learner_draws_only_its_own_steps_during_the_race(n_steps):
+    env, settings = make_vec_env(lambda: Echo(10, 50), 3), {"exploration_final_eps": 0, "learning_starts": 1000}
+    model = PoolDQN("MlpPolicy", env, source_models=always(49), n_steps=n_steps, **SMALL | settings).learn(600)
+    model.replay_buffer.actions[model.pool.others_rows] = -1
+    draws = [draw(model.replay_buffer, 2000, None, left_out, False)[0] for left_out in (None, model.pool.others_rows)]
+    assert [bool((samples.actions == -1).any()) for samples in draws] == [True, False]
+    assert model.pool.others_rows.sum() == model.scoreboard.pool_steps
+
+
+def test_a_teacher_has_few_steps_of_the_opening_and_does_not_shorten_it():
+    model = taught(exploration_final_eps=0, learning_starts=10**6, exploration_steps=10_000).learn(5000)
+    board = model.scoreboard
+    assert 0.05 < board.pool_steps / 5000 < 0.11
+    assert model.exploration_rate == pytest.approx(1 - board.learner.steps / 10_000, abs=0.01)
+
+
+@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
+def test_predict_files_and_sources_give_the_copy_that_plays_best(algorithm, device):
+    model = taught(algorithm, device=device)
+
+    def look(callback):
+        if callback.num_timesteps == 800:
+            model.save("during")
+            return agreement(model), agreement(load_source(model)), agreement(model.policy)
+
+    watch = Watch(look)
+    model.learn(820, watch)
+    shown, as_source, own = watch.seen[799]
+    assert model.scoreboard.shown in (APPRENTICE, STAND_IN)
+    assert own < 0.8 < 0.9 < shown == as_source == agreement(load_source("during"))
+    assert agreement(model.policy) == agreement(model) > 0.9
+
+
+def test_saving_or_pausing_leaves_the_learners_own_values_in_place():
+    def values(model):
+        watch = Watch(lambda callback: weights(callback.model))
+        model.learn(1, watch, reset_num_timesteps=False)
+        return watch.seen[0]
+
+    watch = Watch(lambda callback: weights(callback.model), stop_after=601)
+    model = taught().learn(1000, watch)
+    model.save("model")
+    assert np.array_equal(weights(DQN.load("model")), weights(model))
+    assert not np.array_equal(weights(model), watch.seen[-1])
+    assert np.array_equal(values(PoolDQN.load("model", Sign(20, 2), source_models=sign)), watch.seen[-1])
+    assert np.array_equal(values(model), watch.seen[-1])
+    shown = weights(model.learn(4, reset_num_timesteps=False))
+    assert np.array_equal(values(DoubleDQN.load("model", Sign(20, 2))), weights(DQN.load("model")))
+    model.policy.load_from_vector(2 * shown)
+    assert np.array_equal(values(model), 2 * shown)  # weights from the user outrank all copies
+
+
+def test_a_race_goes_on_exactly_from_a_checkpoint():
+    def train(folder, steps):
+        return taught(exploration_steps=250, dueling=True).learn(steps, ResumeCallback(folder))
+
+    assert train("twice", 300).scoreboard.apprentice
+    resumed = train("twice", 800)
+    assert resumed.scoreboard.winner == APPRENTICE
+    assert np.array_equal(weights(resumed), weights(train("once", 800)))
+
+
+def test_a_learner_that_is_ahead_when_its_opening_ends_drops_the_apprentice():
+    model = PoolDQN(
+        "MlpPolicy", Echo(20, 5), source_models=always(3), exploration_steps=600, **QUICK | {"learning_rate": 0.03}
+    )
+    board = model.learn(1500).scoreboard
+    assert board.sources[0].taught_steps and board.winner and not (board.apprentice or board.stand_in)
+    assert model.predict(np.zeros(4), deterministic=True)[0] == 4
+
+
+class Corridor(gym.Env):
+    """Its episodes are too short to reach any reward."""
+
+    observation_space, action_space = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = 0.5, 0
+        return np.float32([self.place]), {}
+
+    def step(self, action):
+        self.place, self.steps = np.clip(self.place + (0.02 if action else -0.02), 0, 1), self.steps + 1
+        return np.float32([self.place]), 0.0, False, self.steps == 10, {}
+
+
+def test_of_models_that_all_fail_the_one_that_foresees_the_task_is_fine_tuned():
+    def model_of(slope, liking):
+        model = DQN("MlpPolicy", Corridor(), policy_kwargs={"net_arch": []}, **SMALL)
+        model.q_net.q_net[0].load_state_dict(
+            {"weight": th.full((2, 1), slope), "bias": 2 + th.tensor([-liking, liking])}
+        )
+        return model
+
+    pool = [
+        {"source": model_of(1.0, 3.0), "name": "wild"},
+        {"source": model_of(1.0, 0.02), "name": "knowing"},
+        {"source": model_of(1.0, -0.02), "name": "backwards"},
+    ]
+    model = PoolDQN(
+        "MlpPolicy", Corridor(), source_models=pool, exploration_steps=1000, policy_kwargs={"net_arch": []}, **SMALL
+    )
+    board = model.learn(600).scoreboard
+    assert (board.borrowed_from, board.teacher, board.shown) == ("knowing", None, APPRENTICE)
+    assert board.apprentice.steps > board.learner.steps
+
+
+class TwoKeys(Echo):
+    """It pays for taking action 1 eight times running, and action 2 as well."""
+
+    def reset(self, **kwargs):
+        self.played = ""
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        self.played += str(action)
+        seen, _, over, cut, info = super().step(action)
+        return seen, float(over and "1" * 8 in self.played and "2" * 8 in self.played), over, cut, info
+
+
+@pytest.mark.parametrize("relays", [False, True])
+def test_relays_find_what_no_source_does_alone(relays):
+    settings = {
+        "learning_starts": 10**6,
+        "exploration_final_eps": 0,
+        "strategy_kwargs": {"relays": relays, "extra_sources": ()},
+    }
+    model = PoolDQN("MlpPolicy", TwoKeys(40, 9), source_models=[always(1), always(2)], seed=0, **settings).learn(2000)
+    assert (model.replay_buffer.rewards.sum() > 3) == relays
+    assert ("were relays" in str(model.pool_summary())) == relays
