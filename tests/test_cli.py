@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -196,3 +197,14 @@ def test_audition_ranks_sources_beside_random_play(capsys):
     assert [float(row["score"]) for row in rows] == sorted((float(row["score"]) for row in rows), reverse=True)
     assert all(float(row["score low"]) <= float(row["score"]) for row in rows)
     assert Path("out/audition.png").exists() and "beats random" in capsys.readouterr().out
+
+
+def test_a_model_file_cannot_have_a_function_imported(capsys):
+    Path("planted.py").write_text("import os\nos.mkdir('sprung')\nact = int\n")
+    PoolDQN("MlpPolicy", "CartPole-v1", source_models="held").save("plain")
+    rewrite("plain.zip", "theirs.zip", lambda data: data["saved_pool"].update(sources=[{"source": "planted:act"}]))
+    assert main(["train", "CartPole-v1", "--resume", "theirs.zip", "--steps", "10"]) == 2
+    assert "asks for planted:act" in capsys.readouterr().err
+    with pytest.raises(FileNotFoundError):
+        PoolDQN.load("theirs", gym.make("CartPole-v1")).learn(10)
+    assert not Path("sprung").exists()

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from helpers import ROOT, weights
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -275,3 +276,21 @@ def test_a_stopped_run_ends_as_an_unbroken_one(during, in_this_process, device):
 
 def test_a_signal_to_the_study_reaches_its_workers():
     stop_and_rerun("training")
+
+
+def test_methods_may_be_a_function_ppo_or_a_fine_tuned_dqn(in_this_process, cartpole_zip):
+    write("def lean(observation):\n    return int(observation[2] > 0)\n", "my_rules.py")
+    methods = f"""
+  rule: {{source_models: "my_rules:lean"}}
+  ppo: {{algo: ppo}}
+  tuned: {{algo: dqn, init_from: {cartpole_zip}, learning_starts: 1000}}
+"""
+    text = STUDY.replace("seeds: 2", "seeds: 1").partition("methods:")[0] + "methods:" + methods
+    assert study(text) == 0
+    assert "CartPole-v1,rule,lean" in Path("out/sources.csv").read_text()
+    assert PPO.load("out/runs/CartPole-v1/ppo/seed-0/model").num_timesteps >= 600
+    assert (weights(DQN.load("out/runs/CartPole-v1/tuned/seed-0/model")) == weights(DQN.load(cartpole_zip))).all()
+    first = results()
+    write("def lean(observation):\n    return 0\n", "my_rules.py")
+    assert study(text) == 0
+    assert [run for run, written in results().items() if written != first[run]] == ["CartPole-v1/rule/seed-0"]

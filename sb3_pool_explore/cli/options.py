@@ -9,7 +9,7 @@ from sb3_pool_explore.errors import InputError, unknown
 from sb3_pool_explore.pool import ThesisStrategy
 from sb3_pool_explore.runs.presets import entry_for, preset_file
 from sb3_pool_explore.runs.source_files import with_located_sources
-from sb3_pool_explore.runs.spec import RunSpec, laid_over, resolved
+from sb3_pool_explore.runs.spec import RunSpec, env_settings_of, laid_over, resolved
 from sb3_pool_explore.runs.stored import SavedModel, needing_trust, read_spec
 from sb3_pool_explore.settings import ENV_KEYS, Settings, as_list, layered
 from sb3_pool_explore.settings.reading import assigned
@@ -105,10 +105,6 @@ def _file_settings(options: Namespace, env_id: str) -> Settings:
 def _with_typed_settings(settings: Settings, options: Namespace, env_id: str) -> Settings:
     settings = laid_over(settings, _file_settings(options, env_id))
     return laid_over(settings, assigned(options.set, settings))
-
-
-def env_settings_of(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if key in ENV_KEYS}
 
 
 def _env_id(options: Namespace, stored: str | None) -> str:

@@ -6,9 +6,10 @@ from contextlib import closing
 from pathlib import Path
 
 from sb3_pool_explore.algorithms.pooled import Pooled
-from sb3_pool_explore.cli.options import SAVED_TASK, env_settings_of, new_spec, resumed_spec, spec_from_model
+from sb3_pool_explore.cli.options import SAVED_TASK, new_spec, resumed_spec, spec_from_model
 from sb3_pool_explore.cli.progress import ProgressBar
 from sb3_pool_explore.runs.run import Run
+from sb3_pool_explore.runs.spec import env_settings_of
 from sb3_pool_explore.runs.stored import SavedModel, needing_trust
 from sb3_pool_explore.study.pictures import panels
 from sb3_pool_explore.study.statistics import Estimate, mean_interval

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from statistics import fmean
 
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.runs.evaluation import Evaluator, Interrupted
@@ -24,7 +24,7 @@ _STATE = ("evaluations", "trace", "first_step", "_losses", "_scoring_seconds")
 class Recorder(BaseCallback):
     """Its clock stops for evaluations. It ends a run whose time is up."""
 
-    model: OffPolicyAlgorithm
+    model: BaseAlgorithm
 
     def __init__(
         self, spec: RunSpec, evaluator: Evaluator, is_stopping: Callable[[], bool], on_score: Callable[[float], None]

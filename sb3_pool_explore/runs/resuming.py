@@ -6,14 +6,15 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Protocol
 
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.envs.episodes import record_episodes
 from sb3_pool_explore.errors import InputError, check_format
 from sb3_pool_explore.learning.journal import ReplayJournal
 from sb3_pool_explore.learning.learner import is_finite
+from sb3_pool_explore.learning.replay import replay_of
 from sb3_pool_explore.runs.snapshot import identity, load_model_state, model_state
 from sb3_pool_explore.system.files import locked, remove_partial_files
 from sb3_pool_explore.system.signals import StopRequest, deferred_signals
@@ -42,7 +43,7 @@ class ResumeCallback(BaseCallback):
     :param on_checkpoint: Called after each one.
     """
 
-    model: OffPolicyAlgorithm
+    model: BaseAlgorithm
 
     def __init__(
         self,
@@ -73,7 +74,7 @@ class ResumeCallback(BaseCallback):
             if not isinstance(self.model, FastQLearning):
                 raise InputError("With an algorithm of SB3's own, call learn inside `with callback.guarding():`.")
             self.model.cleanup.enter_context(self.guarding())
-        buffer = self.model.replay_buffer
+        buffer = replay_of(self.model)
         self._journal = ReplayJournal(buffer, self._folder) if buffer and ReplayJournal.suits(buffer) else None
         self._identity, self._in_rollout = identity(self.model), False
         record_episodes(self.training_env)

@@ -16,7 +16,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.learning.learner import is_finite
-from sb3_pool_explore.learning.replay import make_room
+from sb3_pool_explore.learning.replay import make_room, replay_of
 from sb3_pool_explore.runs.evaluation import Evaluator, Interrupted
 from sb3_pool_explore.runs.logs import LogRows, folder_logger
 from sb3_pool_explore.runs.recorder import Recorder
@@ -42,8 +42,8 @@ class Run:
         self.spec = spec
         self.env = make_env(spec.env_id, spec.settings, spec.model_seed)
         self.model = spec.make_model(self.env)
-        assert self.model.replay_buffer is not None
-        make_room(self.model.replay_buffer, self.model.n_envs, spec.settings["n_timesteps"])
+        if replay := replay_of(self.model):
+            make_room(replay, self.model.n_envs, spec.settings["n_timesteps"])
         self.evaluator = Evaluator(spec.env_id, spec.settings, spec.model_seed, spec.eval_episodes)
         self.recorder = Recorder(spec, self.evaluator, lambda: self._checkpoints.is_stopping, self._keep_if_best)
 

@@ -1,6 +1,7 @@
 """The model files that a run reads: where they are, and whether they have changed."""
 
 import hashlib
+import inspect
 import os
 from functools import cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from sb3_pool_explore.errors import InputError, MissingFileError
 from sb3_pool_explore.settings import Settings, as_list
+from sb3_pool_explore.settings.values import imported, names_function
 from sb3_pool_explore.sources.finding import expand, model_file
 from sb3_pool_explore.sources.opening import BUILT_IN
 from sb3_pool_explore.sources.side_files import SideFiles
@@ -28,17 +30,23 @@ def with_located_sources(settings: Settings, task: str, folder: Path) -> Setting
 
 def source_files(settings: Settings) -> list[str]:
     """The addresses of the models that a run reads from this machine."""
-    entries = [entry for key in SOURCE_KEYS for entry in as_list(settings.get(key))]
-    places = [entry["source"] for entry in entries if not entry["source"].startswith("hf://")]
+    places = [place for place in _places(settings) if not (place.startswith("hf://") or names_function(place))]
     return [address for place in places if not BUILT_IN.fullmatch(place) for address in expand(place)]
 
 
 def side_files(settings: Settings) -> list[str]:
-    """The other files on which those models depend: their statistics and their runs' settings."""
+    """The other files on which those models depend: their statistics, their runs' settings and functions' modules."""
     models = [Path(address) for address in source_files(settings) if os.path.isabs(address)]
     stated = [entry.get("vec_normalize") for key in SOURCE_KEYS for entry in as_list(settings.get(key))]
     beside = [str(path) for model in models for path in SideFiles.beside(model).paths]
-    return list(dict.fromkeys([*beside, *(path for path in stated if isinstance(path, str))]))
+    modules = [
+        inspect.getsourcefile(imported(place.partition(":")[0])) for place in _places(settings) if names_function(place)
+    ]
+    return list(dict.fromkeys([*beside, *(path for path in (*stated, *modules) if isinstance(path, str))]))
+
+
+def _places(settings: Settings) -> list[str]:
+    return [entry["source"] for key in SOURCE_KEYS for entry in as_list(settings.get(key))]
 
 
 def digests(addresses: list[str]) -> dict[str, str]:
@@ -53,7 +61,12 @@ def _located(entry: Any, task: str, folder: Path) -> list[Settings]:
     place = str(options["source"]).replace("{task}", task)
     if isinstance(options.get("vec_normalize"), str):
         options = options | {"vec_normalize": _located_file(options["vec_normalize"].replace("{task}", task), folder)}
-    if BUILT_IN.fullmatch(place) or place.startswith(("starter:", "hf://")) or place == "starter":
+    if (
+        BUILT_IN.fullmatch(place)
+        or place.startswith(("starter:", "hf://"))
+        or place == "starter"
+        or names_function(place)
+    ):
         return [options | {"source": place}]
     try:
         addresses = expand(place, root=folder)

@@ -2,28 +2,32 @@
 
 import inspect
 from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, ClassVar
 
 from pydantic import Field, model_validator
 from sb3_contrib import QRDQN
-from stable_baselines3 import DQN
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import is_atari
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.runs.presets import entry_for, preset, preset_file, suited
+from sb3_pool_explore.networks.forward import networks_of
+from sb3_pool_explore.runs.presets import entry_for, preset_file, suited
 from sb3_pool_explore.settings import ENV_KEYS, RUN_KEYS, Settings, algorithm_arguments, as_list, layered, with_objects
 from sb3_pool_explore.settings.checking import Checked, Count, Whole
 from sb3_pool_explore.settings.values import Suggested
+from sb3_pool_explore.sources.fine_tuning import FineTuning
 
 MAX_ENVS = 4096
 
-_PEERS = {"dqn": DQN, "qrdqn": QRDQN}
+_PEERS = {"dqn": DQN, "qrdqn": QRDQN, "ppo": PPO}
+_FINE_TUNED_PEERS = ("dqn", "qrdqn")
 _SET_BY_THE_RUN = {"env", "seed", "_init_setup_model"}
 
 
@@ -67,12 +71,26 @@ class RunSpec(Checked):
     def model_name(self) -> str:
         return self.env_id.rpartition(":")[2].replace("/", "-")
 
-    def make_model(self, env: VecEnv) -> OffPolicyAlgorithm:
+    def make_model(self, env: VecEnv) -> BaseAlgorithm:
         policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
-        fine_tunes = "init_from" in arguments
-        if fine_tunes and arguments.get("policy_kwargs") == preset(self.algo, env)["policy_kwargs"]:
-            arguments["policy_kwargs"] = Suggested(arguments["policy_kwargs"])
-        return algorithm_class(self.algo)(policy, env, seed=self.model_seed, **arguments)
+        make = partial(algorithm_class(self.algo), policy, env, seed=self.model_seed)
+        if "init_from" not in arguments:
+            return make(**arguments)
+        given = arguments.pop("policy_kwargs", {})
+        if given == with_objects(
+            resolved(self.algo, self.env_id, None, env_settings_of(self.settings)).get("policy_kwargs"), "policy_kwargs"
+        ):
+            given = Suggested(given)
+        if self.algo not in _PEERS:
+            return make(policy_kwargs=given, **arguments)
+        fine_tuning = FineTuning(arguments.pop("init_from"), env)
+        model = make(policy_kwargs=fine_tuning.policy_kwargs(given, "n_quantiles"), **arguments)
+        fine_tuning.give_weights(networks_of(model.policy))
+        return model
+
+
+def env_settings_of(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key in ENV_KEYS}
 
 
 def resolved(algo: str, env_id: str, preset: str | None, *layers: Settings) -> Settings:
@@ -109,7 +127,9 @@ def algorithm_class(algo: str) -> type:
 
 
 def argument_names(algo: str) -> set[str]:
-    return inspect.signature(algorithm_class(algo)).parameters.keys() - _SET_BY_THE_RUN
+    return inspect.signature(algorithm_class(algo)).parameters.keys() - _SET_BY_THE_RUN | (
+        {"init_from"} if algo in _FINE_TUNED_PEERS else set()
+    )
 
 
 def check_keys(algo: str, settings: Settings) -> None:

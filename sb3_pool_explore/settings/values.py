@@ -1,5 +1,6 @@
 """From typed values to an algorithm's arguments, and which of two settings wins."""
 
+import os
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ RUN_KEYS = ("policy", "n_timesteps")
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _COUNTS = re.compile(r"(.*_)?(steps|timesteps|step|size|starts|interval|freq|envs|update|stack|episodes)")
 _TEXT_KEYS = ("source_models", "init_from", "name", "env")
+_FUNCTION = re.compile(r"(?!starter:)[^\W\d][\w.]+:[^\W\d]\w*")
 _EXPRESSIONS = ("policy_kwargs", "replay_buffer_kwargs", "strategy_kwargs", "normalize")
 
 
@@ -64,18 +66,20 @@ def with_numbers(value: Any, key: str = "") -> Any:
 
 
 def with_objects(value: Any, key: str = "") -> Any:
-    """Make objects of the values that YAML can only name: classes, ``dict(...)`` and ``lin_`` schedules."""
+    """Make objects of what YAML can only name: classes, functions, ``dict(...)`` and ``lin_`` schedules."""
     if isinstance(value, dict):
         return {name: with_objects(item, str(name)) for name, item in value.items()}
     if key == "train_freq" and isinstance(value, list):
         return tuple(value)
+    if key == "source_models" and isinstance(value, list):
+        return [with_objects(item, key) for item in value]
     if not isinstance(value, str):
         return value
     if key in _EXPRESSIONS:
         return eval(value, {"th": th, "nn": th.nn})  # as the zoo does: a settings file is the user's own code
-    if key == "learning_rate" and value.startswith("lin_"):
+    if key in ("learning_rate", "clip_range") and value.startswith("lin_"):
         return LinearSchedule(float(value.removeprefix("lin_")), 0.0, 1.0)
-    return imported(value) if _is_class_path(value, key) else value
+    return imported(value) if _is_import_path(value, key) else value
 
 
 def code_in(value: object, key: str = "") -> Iterator[str]:
@@ -83,11 +87,21 @@ def code_in(value: object, key: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for name, item in value.items():
             yield from code_in(item, str(name))
-    elif isinstance(value, str) and (key in _EXPRESSIONS or _is_class_path(value, key)):
+    elif key == "source_models" and isinstance(value, list):
+        for item in value:
+            yield from code_in(item, key)
+    elif isinstance(value, str) and (key in _EXPRESSIONS or _is_import_path(value, key)):
         yield value
 
 
-def _is_class_path(text: str, key: str) -> bool:
+def names_function(source: str) -> bool:
+    """Whether a source is given as ``module:name``."""
+    return bool(_FUNCTION.fullmatch(source)) and not os.path.exists(source)
+
+
+def _is_import_path(text: str, key: str) -> bool:
+    if key in ("source_models", "source"):
+        return names_function(text)
     return "." in text and key.endswith(("_class", "_fn", "policy"))
 
 

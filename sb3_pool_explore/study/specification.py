@@ -14,7 +14,7 @@ from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import env_spec
 from sb3_pool_explore.errors import InputError, unknown
 from sb3_pool_explore.runs.source_files import digests, side_files, source_files, with_located_sources
-from sb3_pool_explore.runs.spec import RunSpec, resolved
+from sb3_pool_explore.runs.spec import RunSpec, argument_names, resolved
 from sb3_pool_explore.settings import Settings, as_list, layered, read_yaml, with_numbers
 from sb3_pool_explore.settings.checking import Checked, Count, Whole
 
@@ -131,7 +131,8 @@ def read_study(file: Path, scale: float = 1.0, seeds: int | None = None, only: S
 
 def rehearse(run: StudyRun) -> None:
     """Build the run's env and model, so that bad settings fail before anything trains."""
-    small = run.model_copy(update={"settings": run.settings | {"n_envs": 1, "buffer_size": 1, "device": "cpu"}})
+    sizes = {"n_envs": 1} | dict.fromkeys({"buffer_size"} & argument_names(run.algo), 1)
+    small = run.model_copy(update={"settings": run.settings | sizes | {"device": "cpu"}})
     try:
         env = make_env(small.env_id, small.settings)
         small.make_model(env)
