@@ -169,8 +169,13 @@ class Pooled(FastQLearning):
         if pool.turns is None:
             return super()._update(count, batch_size)
         lesson = {"imitation": self._examples} if board.imitation and pool.demonstrations else {}
-        self._train_one(copies.get(APPRENTICE, self.learner), count, batch_size, **lesson)
-        if board.apprentice and board.learner.steps > self.learning_starts:
+        if board.apprentice:
+            self._train_one(copies[APPRENTICE], count, batch_size, **lesson)
+        if not board.is_racing:
+            self._train_one(self.learner, count, batch_size, **lesson)
+        elif not board.learns_alone:
+            self._train_one(self.learner, count, batch_size)
+        elif board.learner.steps > self.learning_starts:
             self._train_one(self.learner, count, batch_size, left_out=pool.others_rows)
         if board.rehearses and pool.demonstrations:
             self._update_learning_rate(copies[STAND_IN].policy.optimizer)

@@ -106,7 +106,7 @@ class AdaptiveStrategy(Strategy):
         able = [one for one in board.sources if one.teaches and self.imitation and strength(one) > _FAINTEST_LESSON]
         teacher = standings.leader(able)
         board.teacher, board.imitation = teacher.name if teacher else None, 0.0
-        if teacher and (teacher.name not in starts or board.apprentice):
+        if teacher and (teacher.name not in starts or board.is_racing):
             starts[teacher.name] = board.step
         is_heir = (
             board.is_exact_copy and board.teacher == board.copied == board.borrowed_from

@@ -31,32 +31,25 @@ class Race:
 
     def _referee(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
         standings, apprentice = Standings(board), board.apprentice
-        behind = standings.gap(board.learner, apprentice) if apprentice else None
-        if board.own_steps >= OPENINGS * board.opening or (
-            board.own_steps >= board.opening and behind and behind.least > 0
-        ):
-            if apprentice and standings.gap(_record_of_apprentice(board), board.learner).size > 0:
-                learner.take_over(self.copies[APPRENTICE])
-                board.learner.recent, board.learner.laps = apprentice.recent, apprentice.laps
-                board.winner = APPRENTICE
-            board.winner = board.winner or board.learner.name
-            self._drop_apprentice(board)
-            return
-        teacher, lender = board.source(board.teacher), None
-        if teacher and teacher.name != board.borrowed_from and lenders.fits(teacher):
-            lender = teacher if not (apprentice and standings.gap(teacher, apprentice).least <= 0) else None
-        elif not board.borrowed_from:
-            lender = lenders.most_promising(board)
-        is_led = standings.leader(board.players[1:]) or standings.explorer()
-        if lender:
+        is_beaten = apprentice is not None and standings.gap(board.learner, apprentice).least > 0
+        board.learns_alone = not standings.is_blank()
+        if board.own_steps >= board.opening * (1 if is_beaten else OPENINGS):
+            self._settle(board, learner, standings)
+        elif lender := _next_lender(board, standings, lenders):
             self._new_apprentice(board, learner)
             board.borrowed_from = lender.name
             if lenders.lend(lender, self.copies[APPRENTICE]) and board.apprentice:
                 board.apprentice.recent, board.apprentice.laps = lender.recent, lender.laps
-        elif is_led and not apprentice:
+        elif not apprentice and (standings.leader(board.players[1:]) or standings.explorer()):
             self._new_apprentice(board, learner)
-        elif not (is_led or board.borrowed_from):
-            self._drop_apprentice(board)
+
+    def _settle(self, board: Scoreboard, learner: Learner, standings: Standings) -> None:
+        board.winner = board.learner.name
+        if board.apprentice and standings.gap(_record_of_apprentice(board), board.learner).size > 0:
+            learner.take_over(self.copies[APPRENTICE])
+            board.learner.recent, board.learner.laps = board.apprentice.recent, board.apprentice.laps
+            board.winner = APPRENTICE
+        self._drop_apprentice(board)
 
     def _new_apprentice(self, board: Scoreboard, learner: Learner) -> None:
         self.copies[APPRENTICE], board.apprentice = learner.copy(), Player(APPRENTICE, teaches=True)
@@ -141,6 +134,14 @@ class Race:
         self.copies, self._front_sum = {name: learner.copy() for name in state}, None
         for name, copy in self.copies.items():
             copy.load_state_dict(state[name])
+
+
+def _next_lender(board: Scoreboard, standings: Standings, lenders: Lenders) -> Player | None:
+    """A teacher that fits and is surely ahead of any apprentice. Or else, for a start, the most promising source."""
+    teacher = board.source(board.teacher)
+    if teacher and teacher.name != board.borrowed_from and lenders.fits(teacher):
+        return None if board.apprentice and standings.gap(teacher, board.apprentice).least <= 0 else teacher
+    return None if board.borrowed_from else lenders.most_promising(board)
 
 
 def _record_of_apprentice(board: Scoreboard) -> Player:

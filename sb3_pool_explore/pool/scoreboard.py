@@ -69,6 +69,7 @@ class Scoreboard:
     pool_steps: int = 0  # steps that the learner did not play
     paused_steps: int = 0  # those of them that came while there was a teacher
     foresight: dict[str, float] = field(default_factory=dict)  # how well each lender's values fit this task
+    learns_alone: bool = True  # whether, in the race, the learner is kept to its own steps
     winner: str | None = None  # of the race
     shown: str = "learner"  # whose play the model's `predict` and `save` give
     notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
