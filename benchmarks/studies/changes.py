@@ -1,4 +1,4 @@
-"""What the studies change: related and harmful tasks, and a network without the fast path."""
+"""What the studies change: related tasks, and a network without the fast path."""
 
 import gymnasium as gym
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -19,10 +19,3 @@ class Physics(gym.Wrapper):
         for name, value in constants.items():
             getattr(env.unwrapped, name)  # a misspelt constant must fail
             setattr(env.unwrapped, name, value)
-
-
-class Losing(gym.RewardWrapper):
-    """Rewards the opposite of the task."""
-
-    def reward(self, reward):
-        return -reward

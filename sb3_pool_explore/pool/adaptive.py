@@ -49,10 +49,7 @@ class AdaptiveStrategy(Strategy):
         if standings.is_fine_tuning() and generator.random() < _FAVOUR:
             board.notes["credit"] = 0.0
             return board.student
-        share = board.notes.get("share", _TRIAL_SHARE)
-        if board.notes.get("credit", 0.0) < 0 or (1 - share) * board.pool_playing > share * board.learner.playing:
-            return board.learner
-        if not board.learner.turns:
+        if not board.learner.turns or not _has_room(board):
             return board.learner
         relay = board.relay if board.relay and not standings.gap(board.relay, board.learner).size < 0 else None
         for favourite in (board.apprentice, standings.explorer() or (relay if standings.is_blank() else None)):
@@ -87,8 +84,8 @@ class AdaptiveStrategy(Strategy):
     def _pay(self, board: Scoreboard, standings: Standings) -> None:
         """The pool earns its share of each step and pays for those that it plays. It cannot save up."""
         notes = board.notes
-        steps, played = board.step - notes.get("step", board.step), board.pool_steps - notes.get("pool_steps", 0)
-        earned = notes.get("share", _TRIAL_SHARE) * steps
+        earned = notes.get("share", _TRIAL_SHARE) * (board.step - notes.get("step", board.step))
+        played = board.pool_steps - notes.get("pool_steps", board.pool_steps)
         is_welcome = standings.explorer() or standings.is_blank()
         if board.own_steps >= board.opening:
             is_welcome = is_welcome or bool(board.apprentice or standings.leader(board.players[1:]))
@@ -108,9 +105,8 @@ class AdaptiveStrategy(Strategy):
         board.teacher, board.imitation = teacher.name if teacher else None, 0.0
         if teacher and (teacher.name not in starts or board.is_racing):
             starts[teacher.name] = board.step
-        is_heir = (
-            board.is_exact_copy and board.teacher == board.copied == board.borrowed_from
-        )  # it would only be held back
+        # A student with the teacher's own weights would only be held back.
+        is_heir = board.is_exact_copy and board.teacher == board.copied == board.borrowed_from
         if teacher and not is_heir and not standings.gap(teacher, board.student).size <= 0:
             board.imitation = self.imitation * strength(teacher)
         for source in (source for source in board.sources if source.taught_steps):
@@ -119,6 +115,13 @@ class AdaptiveStrategy(Strategy):
                 source.overtaken_at = source.overtaken_at or board.step
             elif gap.least > 0:  # a few bad episodes do not undo it
                 source.overtaken_at = None
+
+
+def _has_room(board: Scoreboard) -> bool:
+    """Whether the pool may have one more env. Its credit shares out the fraction of one."""
+    n_envs = board.learner.playing + board.pool_playing + 1
+    room = board.notes.get("share", _TRIAL_SHARE) * n_envs - board.pool_playing
+    return room >= 1 or (room > 0 and board.notes.get("credit", 0.0) >= 0)
 
 
 def _untried(board: Scoreboard) -> Player | None:

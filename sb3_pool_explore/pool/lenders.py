@@ -13,6 +13,7 @@ from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
 from sb3_pool_explore.sources import Source
 
 _SAMPLES = 512
+_LEAST_FORESIGHT = 0.15  # over three standard errors
 _MOST_ERROR = 0.4  # TD error over value. Models of a like task have 0.2 or less, and others 0.5 or more
 
 
@@ -55,7 +56,9 @@ class Lenders:
         if self._learner.updates and (new := [name for name in self._sources if name not in scores]):
             samples = self._replay.sample(_SAMPLES)
             scores |= {name: self._judge(name, samples) if self._fits_whole(name) else 0.0 for name in new}
-        able = [source for source in board.sources if scores.get(source.name, 0) > 0 and self.fits(source)]
+        able = [
+            source for source in board.sources if scores.get(source.name, 0) > _LEAST_FORESIGHT and self.fits(source)
+        ]
         return max(able, key=lambda source: scores[source.name], default=None)
 
     @th.no_grad()

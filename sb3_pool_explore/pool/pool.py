@@ -111,9 +111,12 @@ class Pool:
         envs_of: dict[str, list[int]] = defaultdict(list)
         for env, turn in enumerate(self.turns.by_env):
             envs_of[self._runner(turn) if turn.player is self.board.relay else turn.player.name].append(env)
-        if self.demonstrations and self.demonstrations.teacher != self.board.teacher:
+        board = self.board
+        teacher = board.source(board.teacher if board.imitation else board.copied if board.rehearses else None)
+        if teacher and self.demonstrations and self.demonstrations.teacher != teacher.name:
             self.demonstrations = None
-        teacher = self.board.source(self.board.teacher) if self.board.imitation or self.board.rehearses else None
+        if not (teacher or board.teacher or board.copied):
+            self.demonstrations = None
         if teacher:
             advice = self._ask(teacher.name, raw, allowed, list(range(len(actions))))
             self.demonstrations = self.demonstrations or Demonstrations.empty(teacher.name, like=seen)
@@ -134,9 +137,8 @@ class Pool:
             runners = [source for source in self.board.sources if source.teaches]
             if len(runners) == 1 or len(set(self.board.student.recent)) > 1:  # it may know something
                 runners.append(self.board.student)
-            turn.runner = self.generator.choice(
-                [runner.name for runner in runners if runner.name != turn.runner]
-            ).item()
+            names = [runner.name for runner in runners if runner.name != turn.runner]
+            turn.runner = names[self.generator.integers(len(names))]
             turn.stretch = int(self.generator.integers(*_STRETCH, endpoint=True))
             if turn.runner != self.board.teacher or not self.board.imitation:
                 turn.memories.pop(turn.runner, None)

@@ -75,8 +75,8 @@ class Race:
             kept.recent, kept.laps = original.recent, original.laps
         elif kept and teacher and teacher.name == board.copied:
             board.rehearses = kept.episodes < 2 or standings.gap(teacher, kept).size > 0
-        else:
-            board.rehearses = False
+        else:  # a lead may come and go before it has learned
+            board.rehearses = bool(kept and not kept.episodes and not teacher)
 
     def _drop_stand_in(self, board: Scoreboard) -> None:
         self.copies.pop(STAND_IN, None)

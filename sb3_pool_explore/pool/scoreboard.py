@@ -67,7 +67,7 @@ class Scoreboard:
     relay: Player | None = None  # the episodes that pass from player to player
     opening: int = 0  # the learner's own steps until its epsilon has fallen; 0 if there is no race
     pool_steps: int = 0  # steps that the learner did not play
-    paused_steps: int = 0  # those of them that came while there was a teacher
+    paused_steps: int = 0  # those of them that came while there was a stand-in
     foresight: dict[str, float] = field(default_factory=dict)  # how well each lender's values fit this task
     learns_alone: bool = True  # whether, in the race, the learner is kept to its own steps
     winner: str | None = None  # of the race
@@ -86,7 +86,7 @@ class Scoreboard:
 
     @property
     def own_steps(self) -> int:
-        """The learner's clock in a race. It stops while others play for a teacher, whose steps explore nothing."""
+        """The learner's clock in a race. Once a teacher is found it stops while others play, since they explore little."""
         return self.step - self.paused_steps
 
     @property
@@ -114,4 +114,5 @@ class Scoreboard:
         learner, sources = Player(**saved["learner"]), [Player(**one) for one in saved["sources"]]
         others = {key: value for key, value in saved.items() if key not in ("learner", "sources", "lender")}
         others |= {key: Player(**saved[key]) for key in _EXTRA_PLAYERS if saved.get(key)}
+        others.setdefault("pool_steps", sum(source.steps for source in sources))
         return cls(learner, sources, **others)

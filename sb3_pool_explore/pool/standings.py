@@ -75,10 +75,10 @@ class Standings:
         return max(leads, key=leads.__getitem__, default=None)
 
     def explorer(self) -> Player | None:
-        """Who has lately found a return that neither the learner nor any model has, whatever its mean."""
+        """Who has lately had a return well above any of the learner's or a model's, whatever its mean."""
         board = self._board
         known = [board.learner, *(source for source in board.sources if source.teaches)]
-        record = max((one for player in known for one in player.recent), default=math.inf)
+        record = max((one for player in known for one in player.recent), default=math.inf) + self._episodes.noise
         finders = [player for player in board.players if max(player.recent, default=-math.inf) > record]
         return max((one for one in finders if one is not board.stand_in), key=lambda one: max(one.recent), default=None)
 

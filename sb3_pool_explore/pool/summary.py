@@ -81,8 +81,7 @@ def _gifts(board: Scoreboard) -> list[str]:
 
 
 def log_pool(board: Scoreboard, logger: Logger) -> None:
-    source_steps = sum(source.steps for source in board.sources)
-    logger.record("pool/source_step_share", source_steps / max(source_steps + board.learner.steps, 1))
+    logger.record("pool/source_step_share", board.pool_steps / max(board.pool_steps + board.learner.steps, 1))
     logger.record("pool/imitation", board.imitation)
     for row in PoolSummary(board):
         if row.episodes:  # SB3's console table cuts long keys short, and fails when two then clash

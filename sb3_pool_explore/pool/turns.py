@@ -93,7 +93,7 @@ class Turns:
         turn.player.steps += 1
         if turn.player is not self._board.learner:
             self._board.pool_steps += 1
-            self._board.paused_steps += self._board.teacher is not None
+            self._board.paused_steps += self._board.stand_in is not None
         turn.steps += 1
         turn.episode_steps += 1
         turn.total_return += reward
