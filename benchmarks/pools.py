@@ -1,0 +1,115 @@
+"""A pool against what its user would do instead, on small tasks with vector observations.
+
+    python benchmarks/pools.py [SITUATION ...] [--methods pool ...] [--seeds 20] [--held-out]
+
+A name may be cut short. Scores are of the model's own greedy play, and steps include the sources'. Finished runs are
+kept, so delete results/pools/*_pool*.json after a change to the strategy. Then it prints the table of all runs.
+"""
+
+import argparse
+import json
+import re
+from statistics import fmean
+
+import numpy as np
+import torch as th
+from figures import FOLDER, write_figures
+from transfer.situations import HELD_OUT, OLD_MODELS, RECIPES, SITUATIONS, TUNED_ON
+
+from sb3_pool_explore.envs.building import make_env
+from sb3_pool_explore.runs.evaluation import Evaluator
+from sb3_pool_explore.runs.recorder import Recorder
+from sb3_pool_explore.runs.spec import RunSpec, resolved
+from sb3_pool_explore.study.statistics import first_reaching, mean_interval, median_interval
+
+EVALUATIONS, GAMES, LAST_EVALUATIONS = 20, 8, 5
+SHORT = {"exploration_steps": 1000}
+
+
+def methods(situation):
+    """Each method's settings. The controls come with two lengths of exploration."""
+    controls = {"scratch": {}} | ({"fine-tune": {"init_from": situation.old_file}} if situation.old_model else {})
+    controls |= {f"{name}, short": settings | SHORT for name, settings in controls.items()}
+    return {"pool": {"source_models": situation.pool}, "held": {"source_models": "held"}} | controls
+
+
+def train(env_id, settings, seed, evaluations=EVALUATIONS):
+    settings = resolved("pool_dqn", env_id, None, settings, {"device": "cpu"})
+    sizes = {"seed": seed, "evaluations": evaluations, "eval_episodes": GAMES}
+    spec = RunSpec(env_id=env_id, algo="pool_dqn", settings=settings, **sizes)
+    recorder = Recorder(spec, Evaluator(env_id, settings, seed, GAMES), lambda: False, lambda _: None)
+    model = spec.make_model(make_env(env_id, settings, seed)).learn(settings["n_timesteps"], recorder, None)
+    recorder.evaluate()
+    return model, [round(fmean(one["scores"]), 2) for one in recorder.evaluations]
+
+
+def make_old_model(name):
+    if name and not (OLD_MODELS / f"{name}.zip").exists():
+        model, scores = train(*RECIPES[name], seed=1000, evaluations=4)
+        print(name, scores)
+        model.policy.optimizer.state.clear()
+        model.save(OLD_MODELS / name)
+
+
+def result_name(situation, method):
+    return "pools/" + "_".join(re.sub(r"\W+", "-", words) for words in (situation, method))
+
+
+def stored(situation, method):
+    file = FOLDER / f"{result_name(situation, method)}.json"
+    return json.loads(file.read_text())["rows"] if file.exists() else []
+
+
+def measure(name, method, changes, seeds):
+    situation, rows = SITUATIONS[name], stored(name, method)
+    for seed in range(len(rows), seeds):
+        _, scores = train(situation.env_id, situation.settings | changes | {"n_timesteps": situation.steps}, seed)
+        rows.append({"seed": seed, "scores": scores})
+        write_figures(result_name(name, method), rows, on_gpu=False)
+
+
+def cells(situation, rows):
+    curves = np.array([row["scores"] for row in rows])
+    finals = np.median(curves[:, -LAST_EVALUATIONS:], axis=1)
+    steps = np.linspace(0, situation.steps, curves.shape[1])
+    reached = np.array([first_reaching(steps, curve, situation.mark) for curve in curves])
+    digits = 2 if abs(situation.mark) <= 1 else 0
+    return [
+        "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(curves[:, 1:].mean(axis=1)), d=digits),
+        "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(finals), d=digits),
+        "{:,.0f} [{:,.0f}, {:,.0f}]".format(*np.round(median_interval(reached), -2)).replace("inf", "never"),
+        f"{(finals >= situation.mark).sum()} of {len(rows)}",
+    ]
+
+
+def print_table(names):
+    print(
+        "| Situation | Method | Mean over training | Final | Median steps to the mark | Solved |\n" + "|---" * 6 + "|"
+    )
+    for name in names:
+        for method in methods(SITUATIONS[name]):
+            if rows := stored(name, method):
+                print("|", " | ".join([name, method, *cells(SITUATIONS[name], rows)]), "|")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("situations", nargs="*", metavar="SITUATION", default=[""])
+    parser.add_argument("--methods", nargs="*", help="none, for the table alone")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--held-out", action="store_true")
+    arguments = parser.parse_args()
+    th.set_num_threads(1)
+    names = [
+        name for name in (HELD_OUT if arguments.held_out else TUNED_ON) if name.startswith(tuple(arguments.situations))
+    ]
+    for name in names:
+        make_old_model(SITUATIONS[name].old_model)
+        for method, changes in methods(SITUATIONS[name]).items():
+            if arguments.methods is None or method in arguments.methods:
+                measure(name, method, changes, arguments.seeds)
+    print_table(names)
+
+
+if __name__ == "__main__":
+    main()

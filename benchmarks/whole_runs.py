@@ -1,0 +1,45 @@
+"""Wall time of a whole run from the command and from the zoo, beside the Python API, each with its defaults.
+
+    python benchmarks/whole_runs.py [ENV:STEPS ...]
+
+The clock runs from the start of the process to its end, so it counts imports, logs, evaluations, checkpoints and saving.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+
+from figures import write_figures
+
+API = """
+import sys
+from stable_baselines3.common.env_util import make_vec_env
+from sb3_pool_explore import PoolDQN, make_atari_vec_env, preset
+name, steps = sys.argv[1:]
+policy, env = ("CnnPolicy", make_atari_vec_env(name, 16, 0)) if "NoFrameskip" in name else ("MlpPolicy", make_vec_env(name))
+PoolDQN(policy, env, seed=0, **preset("pool_dqn", name)).learn(int(steps)).save("model")
+"""
+
+
+def seconds(*arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        subprocess.run([sys.executable, *arguments], cwd=folder, check=True, capture_output=True)
+        return round(time.perf_counter() - started, 1)
+
+
+if __name__ == "__main__":
+    rows = []
+    for case in sys.argv[1:] or ["Acrobot-v1:100000", "AmidarNoFrameskip-v4:100000"]:
+        name, steps = case.split(":")
+        command = ["-m", "sb3_pool_explore"]
+        times = {
+            "python": seconds("-c", API, name, steps),
+            "command": seconds(*command, "train", name, "--steps", steps, "--sources"),
+            "zoo": seconds(*command, "zoo", "train", "--algo", "pool_dqn", "--env", name, "-n", steps, "--seed", "0"),
+        }
+        ratios = {key: round(times["python"] / value, 2) for key, value in times.items()}
+        rows.append({"env": name, "steps": int(steps), "seconds": times, "speed_ratios": ratios})
+        print(rows[-1], flush=True)
+    write_figures("whole_runs", rows)
