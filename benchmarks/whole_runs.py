@@ -2,7 +2,7 @@
 
     python benchmarks/whole_runs.py [ENV:STEPS ...]
 
-The clock runs from the start of the process to its end, so it counts imports, logs, evaluations, checkpoints and saving.
+The clock runs over the whole process, so it counts imports, logs, evaluations, checkpoints and saving.
 """
 
 import subprocess
@@ -17,7 +17,8 @@ import sys
 from stable_baselines3.common.env_util import make_vec_env
 from sb3_pool_explore import PoolDQN, make_atari_vec_env, preset
 name, steps = sys.argv[1:]
-policy, env = ("CnnPolicy", make_atari_vec_env(name, 16, 0)) if "NoFrameskip" in name else ("MlpPolicy", make_vec_env(name))
+is_atari = "NoFrameskip" in name
+policy, env = ("CnnPolicy", make_atari_vec_env(name, 16, 0)) if is_atari else ("MlpPolicy", make_vec_env(name))
 PoolDQN(policy, env, seed=0, **preset("pool_dqn", name)).learn(int(steps)).save("model")
 """
 

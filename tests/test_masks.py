@@ -18,6 +18,8 @@ from sb3_pool_explore.envs import DiscreteActions
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.learning.sampling import draw
 from sb3_pool_explore.runs.evaluation import Evaluator
+from sb3_pool_explore.runs.run import Run
+from sb3_pool_explore.runs.spec import RunSpec, resolved
 
 
 class Menu(gym.Env):
@@ -119,3 +121,11 @@ class OwnBuffer(ReplayBuffer):
 def test_masks_that_cannot_be_obeyed_are_refused(mask, settings, message):
     with pytest.raises(InputError, match=message):
         DoubleDQN("MlpPolicy", ActionMasker(Echo(), lambda _: mask), **SMALL | settings).learn(10)
+
+
+def test_a_studys_ppo_obeys_the_masks(tmp_path):
+    settings = resolved("ppo", "Menu-v0", None, {"n_timesteps": 64, "n_steps": 64})
+    Run(RunSpec(env_id="Menu-v0", algo="ppo", settings=settings, seed=0, evaluations=1, eval_episodes=2)).execute(
+        tmp_path
+    )
+    assert MaskablePPO.load(tmp_path / "Menu-v0").num_timesteps == 64

@@ -125,3 +125,9 @@ def test_report_groups_runs_by_their_settings():
         ("CartPole-v1", "pool_dqn, source_models=held", "seed-0"),
         ("CartPole-v1, sutton_barto_reward=1", "pool_dqn", "seed-0"),
     ]
+
+
+def test_a_setting_without_a_value_is_refused_unless_none_means_something(capsys):
+    assert main(["train", "CartPole-v1", "--steps", "10", "--set", "max_grad_norm=null", "buffer_size=null"]) == 2
+    assert "`buffer_size:` has no value" in capsys.readouterr().err
+    assert main(["train", "CartPole-v1", "--steps", "10", "--set", "max_grad_norm=null"]) == 0

@@ -176,4 +176,4 @@ def test_relays_find_what_no_source_does_alone(relays):
     }
     model = PoolDQN("MlpPolicy", TwoKeys(40, 9), source_models=[always(1), always(2)], seed=0, **settings).learn(2000)
     assert (model.replay_buffer.rewards.sum() > 3) == relays
-    assert ("were relays" in str(model.pool_summary())) == relays
+    assert ("Relays played" in str(model.pool_summary())) == relays

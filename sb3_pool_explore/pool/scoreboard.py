@@ -86,7 +86,7 @@ class Scoreboard:
 
     @property
     def own_steps(self) -> int:
-        """The learner's clock in a race. Once a teacher is found it stops while others play, since they explore little."""
+        """The learner's clock in a race. Once there is a teacher it stops while others play, who explore little."""
         return self.step - self.paused_steps
 
     @property

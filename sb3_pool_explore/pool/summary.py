@@ -67,7 +67,7 @@ def _gifts(board: Scoreboard) -> list[str]:
         sentences.append(f"The model plays as its copy of {board.copied}, since the learner has not yet done better.")
     if board.relay and board.relay.episodes:
         sentences.append(
-            f"{board.relay.episodes:,} episodes were relays, with a mean return of {board.relay.mean_return:.2f}."
+            f"Relays played {board.relay.steps:,} steps, with a mean return of {board.relay.mean_return:.2f}."
         )
     others = [
         one for one in board.sources if not one.taught_steps and one.name not in (board.borrowed_from, board.copied)

@@ -86,9 +86,10 @@ class Recorder(BaseCallback):
             self._started += time.perf_counter() - paused
 
     def _trace(self) -> None:
-        """The score is of the training games that the learner played whole, or else of an evaluation."""
+        """The score is of the learner's whole training games, if it plays best, or else of an evaluation."""
         assert self.model.ep_info_buffer is not None
-        scores = [game["r"] for game in self.model.ep_info_buffer]
+        is_shown = getattr(self.model, "best_policy", self.model.policy) is self.model.policy
+        scores = [game["r"] for game in self.model.ep_info_buffer if is_shown]
         if not self._spec.evaluations and self.progress < 1 and self._scoring_seconds <= _SCORING_SHARE * self.seconds:
             with suppress(Interrupted):
                 evaluated = self._evaluate(1 + len(self.trace), games=self._evaluator.env.num_envs)

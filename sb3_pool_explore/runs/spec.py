@@ -5,10 +5,11 @@ from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, get_args
 
 from pydantic import Field, model_validator
-from sb3_contrib import QRDQN
+from sb3_contrib import QRDQN, MaskablePPO
+from sb3_contrib.common.maskable.utils import is_masking_supported
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -16,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_pool_explore.algorithms import ALGORITHMS
 from sb3_pool_explore.envs.building import make_env
 from sb3_pool_explore.envs.games import is_atari
-from sb3_pool_explore.errors import unknown
+from sb3_pool_explore.errors import InputError, unknown
 from sb3_pool_explore.networks.forward import networks_of
 from sb3_pool_explore.runs.presets import entry_for, preset_file, suited
 from sb3_pool_explore.settings import ENV_KEYS, RUN_KEYS, Settings, algorithm_arguments, as_list, layered, with_objects
@@ -73,7 +74,8 @@ class RunSpec(Checked):
 
     def make_model(self, env: VecEnv) -> BaseAlgorithm:
         policy, arguments = with_objects(self.settings["policy"], "policy"), algorithm_arguments(self.settings)
-        make = partial(algorithm_class(self.algo), policy, env, seed=self.model_seed)
+        algorithm = MaskablePPO if self.algo == "ppo" and is_masking_supported(env) else algorithm_class(self.algo)
+        make = partial(algorithm, policy, env, seed=self.model_seed)
         if "init_from" not in arguments:
             return make(**arguments)
         given = arguments.pop("policy_kwargs", {})
@@ -136,3 +138,7 @@ def check_keys(algo: str, settings: Settings) -> None:
     known = argument_names(algo) | {*ENV_KEYS, *RUN_KEYS}
     for key in settings.keys() - known:
         raise unknown(f"setting of {algo}:", key, known)
+    for key, parameter in inspect.signature(algorithm_class(algo)).parameters.items():
+        needs_value = parameter.default is not None and type(None) not in get_args(parameter.annotation)
+        if needs_value and settings.get(key, "") is None:
+            raise InputError(f"`{key}:` has no value. Give it one, or leave the line out.")

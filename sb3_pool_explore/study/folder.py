@@ -86,5 +86,5 @@ def _collect(events: Events, runs: list[StudyRun], folder: Path, stop: StopReque
                 failed.append(run)
                 with atomic_write(folder / run.folder / "error.txt") as file:
                     file.write("".join(traceback.format_exception(error)).encode())
-                bar.write(f"{run.folder} failed: {error}")
+                bar.write(f"{run.folder} failed: {str(error) or type(error).__name__}")
     return failed
