@@ -51,8 +51,12 @@ def make_old_model(name):
         model.save(OLD_MODELS / name)
 
 
-def result_name(situation, method):
-    return "pools/" + "_".join(re.sub(r"\W+", "-", words) for words in (situation, method))
+def result_name(name, method):
+    """Situations on one unchanged env share the controls that use no old model."""
+    is_shared = method.startswith(("scratch", "held")) and not SITUATIONS[name].settings
+    return "pools/" + "_".join(
+        re.sub(r"\W+", "-", words) for words in (name.split(",")[0] if is_shared else name, method)
+    )
 
 
 def stored(situation, method):

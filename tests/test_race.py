@@ -177,3 +177,14 @@ def test_relays_find_what_no_source_does_alone(relays):
     model = PoolDQN("MlpPolicy", TwoKeys(40, 9), source_models=[always(1), always(2)], seed=0, **settings).learn(2000)
     assert (model.replay_buffer.rewards.sum() > 3) == relays
     assert ("Relays played" in str(model.pool_summary())) == relays
+
+
+@pytest.mark.parametrize("algorithm", [PoolDQN, PoolQRDQN])
+def test_the_next_task_has_the_same_settings_and_every_earlier_model_in_its_pool(algorithm):
+    first = taught(algorithm, steps_per_update=5, n_steps=2).learn(600)
+    second = first.next_task(make_vec_env(lambda: Sign(30, 2), 2), batch_size=16).learn(300)
+    assert (second.steps_per_update, second.n_steps, second.batch_size, second.num_timesteps) == (5, 2, 16, 300)
+    assert second.scoreboard.borrowed_from == "earlier task"
+    assert agreement(second) > 0.85
+    third = second.next_task(Sign(40, 2))
+    assert [row.name for row in third.pool_summary()] == ["earlier task", "earlier task (2)", "sign", "held"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import Any, TypeVar, cast
 
 from sb3_pool_explore.settings import Settings
@@ -31,3 +32,13 @@ def with_implied_defaults(constructor: Constructor) -> Constructor:
 def passed_on(variables: Settings, *kept: str) -> Settings:
     """A constructor's ``locals()``, as the arguments of its parent's."""
     return {name: value for name, value in variables.items() if name not in ("self", "__class__", *kept)}
+
+
+def arguments_of(model: Any) -> Settings:
+    """Those that would make a new model like this one, apart from its policy class and env."""
+    names = (signature(type(model)).parameters.keys() & vars(model).keys()) - {"policy", "env"}
+    frequency = (model.train_freq.frequency, model.train_freq.unit.value)
+    return {name: getattr(model, name) for name in names} | {
+        "train_freq": frequency,
+        "stats_window_size": model._stats_window_size,
+    }

@@ -8,7 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import obs_as_tensor
+from typing_extensions import Self
 
+from sb3_pool_explore.algorithms.arguments import arguments_of
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.envs.monitors import mark_logs
 from sb3_pool_explore.envs.observations import Observations
@@ -19,6 +21,7 @@ from sb3_pool_explore.pool.lenders import Lenders
 from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
 from sb3_pool_explore.pool.summary import PoolSummary, log_pool
 from sb3_pool_explore.settings import Settings, as_list, layered
+from sb3_pool_explore.sources import load_source
 from sb3_pool_explore.system.files import File
 from sb3_pool_explore.system.state import State
 
@@ -65,6 +68,12 @@ class Pooled(FastQLearning):
     def pool_summary(self) -> PoolSummary:
         """A named tuple per source: name, episodes, steps, mean_return, share."""
         return PoolSummary(self.pool.board)
+
+    def next_task(self, env: GymEnv | str, **changes: Any) -> Self:
+        """A new model for the next task of a curriculum, with these settings and this model added to this pool."""
+        own = {"source": load_source(self), "name": "earlier task"}
+        settings = arguments_of(self) | {"source_models": [own, *self.pool.members.wanted()]}
+        return type(self)(self.policy_class, env, **layered(settings, changes))
 
     def _setup_model(self) -> None:
         saved = vars(self).pop("saved_pool", None)

@@ -34,7 +34,7 @@ class Members:
         self, env: VecEnv, extras: tuple[str, ...], device: th.device, dtype: th.dtype, actions: spaces.Space
     ) -> None:
         if self._loaded is None or atari_rom(env) != self._rom:  # "starter" leaves out the env's own game
-            self._loaded, self._rom = load_pool(self._wanted(), env, extras), atari_rom(env)
+            self._loaded, self._rom = load_pool(self.wanted(), env, extras), atari_rom(env)
             self.recipes = [source.recipe | {"name": source.name} for source in self._loaded]
             self.digests = {source.name: source.digest() for source in self._loaded}
         self.fitted = {source.name: source.fitted(env, device, dtype, actions) for source in self._loaded}
@@ -46,7 +46,8 @@ class Members:
             source.act(take(observations, [0]), [{}])
         self._unrehearsed = []
 
-    def _wanted(self) -> list:
+    def wanted(self) -> list:
+        """As ``source_models`` takes them."""
         if self._given is not None:
             return self._given
         check_present(self.recipes)
