@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from helpers import SMALL, Echo, Watch, always, weights
+from helpers import SMALL, Echo, Watch, always, expert, weights
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -188,3 +188,39 @@ def test_the_next_task_has_the_same_settings_and_every_earlier_model_in_its_pool
     assert agreement(second) > 0.85
     third = second.next_task(Sign(40, 2))
     assert [row.name for row in third.pool_summary()] == ["earlier task", "earlier task (2)", "sign", "held"]
+
+
+def test_a_new_run_goes_on_from_values_and_keeps_the_stand_in():
+    model = PoolDQN("MlpPolicy", Echo(20), source_models=always(2), learning_starts=10**6, seed=0).learn(100)
+    race, board = model.pool.race, model.scoreboard
+    race.hide(board, model.learner)
+    own, board.shown = weights(model), STAND_IN
+    race.copies[STAND_IN].policy.load_from_vector(2 * own)
+    race.show(board, model.learner)
+    watch = Watch(lambda callback: (weights(callback.model), callback.model.best_policy.parameters_to_vector()))
+    model.learn(1, watch)
+    assert np.array_equal(watch.seen[0], (own, 2 * own))
+
+
+@pytest.mark.parametrize(("table", "is_exact"), [([0, 1, 2], True), ([1, 2, 3], False), ([0, 2, 2], False)])
+def test_a_copy_shares_its_sources_record_only_if_it_takes_the_same_actions(table, is_exact):
+    source = {"source": expert(Echo()), "action_map": table}
+    env = Echo(200, n_actions=max(table) + 1)
+    board = PoolDQN("MlpPolicy", env, source_models=source, learning_starts=10**6, seed=0).learn(1500).scoreboard
+    assert (board.copied, board.is_exact_copy) == ("DQN", is_exact)
+
+
+def test_a_stand_in_whose_source_has_left_the_pool_plays_for_its_own_record():
+    PoolDQN("MlpPolicy", Echo(20), source_models=expert(Echo()), learning_starts=10**6, seed=0).learn(300).save("model")
+    model = PoolDQN.load("model", Echo(20), source_models="held").learn(3000, reset_num_timesteps=False)
+    assert model.scoreboard.stand_in.episodes
+
+
+def test_layers_that_are_frozen_during_the_race_stay_as_they_are():
+    def freeze(callback):
+        if callback.num_timesteps == 300:
+            return callback.model.q_net.q_net[0].requires_grad_(False).weight.clone()
+
+    watch = Watch(freeze)
+    model = taught(exploration_steps=250).learn(800, watch)
+    assert th.equal(model.q_net.q_net[0].weight, watch.seen[299])

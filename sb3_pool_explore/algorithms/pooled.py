@@ -97,7 +97,7 @@ class Pooled(FastQLearning):
         if self.env is not None and (reset_num_timesteps or self._last_obs is None or self.pool.turns is None):
             self.pool.strategy = make_strategy(self.strategy, self.strategy_kwargs)
             self._fit_pool()
-            self.pool.start(self.env, 0 if reset_num_timesteps else self.num_timesteps)
+            self.pool.start(self.env, 0 if reset_num_timesteps else self.num_timesteps, self.learner)
             if self.pool.turns:
                 mark_logs(self.env)
         self.pool.reopen_race(self.learner)
@@ -111,6 +111,7 @@ class Pooled(FastQLearning):
         assert self.env is not None and self.replay_buffer is not None
         pool = self.pool
         pool.board.opening = max(self._exploring_steps(), self.learning_starts, 1) if pool.has_race else 0
+        pool.race.follow_rule(self.learner)
         sources = pool.members.fitted if pool.strategy.lend and not self.normalizes_observations else {}
         self._lenders = Lenders(sources, self.env, self.learner, self.replay_buffer, self.gamma)
 
@@ -146,7 +147,7 @@ class Pooled(FastQLearning):
             warming_up = board.own_steps < self.learning_starts
             if pool.turns.has_news:
                 pool.race.review(board, self.learner, self._lenders)
-                pool.turns.hand_over_from_the_departed()
+                pool.dismiss_the_departed()
         self._note_rows(~pool.turns.learner_plays())
         epsilons = pool.epsilons(self.exploration_rate, self.exploration_final_eps, warming_up)
         actions, greedy = self._explore(epsilons)
@@ -229,6 +230,7 @@ class Pooled(FastQLearning):
         super().set_parameters(load_path_or_dict, *args, **kwargs)
         optimizer = load_path_or_dict.get("policy.optimizer", {}) if isinstance(load_path_or_dict, dict) else {}
         self.pool.race.load_weights(optimizer.get(COPIES_KEY), self.pool.board, self.learner)
+        self.pool.dismiss_the_departed()
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "source_models", "pool", "_lenders"]

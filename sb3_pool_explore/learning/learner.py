@@ -105,9 +105,10 @@ class Learner:
     def may_borrow(self) -> bool:
         """Whether a source's weights could take the place of its own with no loss to the user."""
         self._notice_given_weights()
-        return self.random_start is not None and all(
-            one.requires_grad for one in networks_of(self.policy)[0].parameters()
-        )
+        return self.random_start is not None and not any(self.frozen())
+
+    def frozen(self) -> list[bool]:
+        return [not parameter.requires_grad for parameter in networks_of(self.policy)[0].parameters()]
 
     def copy(self, tensors: State | None = None) -> "Learner":
         """One with a policy and an optimiser of its own, and these weights if any are given."""

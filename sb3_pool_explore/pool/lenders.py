@@ -44,11 +44,15 @@ class Lenders:
         return len(self._weights(name)) == len(networks_of(self._learner.policy)[0].state_dict())
 
     def lend(self, source: Player, copy: Learner) -> bool:
-        """Give a copy of the learner the source's layers, up to the first that does not fit. Says if all did."""
+        """Give a copy of the learner the source's layers, up to the first that does not fit. Says if it now plays alike."""
         for network in networks_of(copy.policy):
             network.load_state_dict(self._weights(source.name), strict=False)
         copy.policy.optimizer.state.clear()
-        return self._fits_whole(source.name)
+        fitted = self._sources[source.name]
+        assert fitted.table is not None
+        donors = fitted.donors(self._env).tolist()  # of actions with one donor, the copy takes the first
+        taken = [donors.index(own) if own in donors else None for own in range(len(fitted.table))]
+        return self._fits_whole(source.name) and taken == fitted.table.tolist()
 
     def most_promising(self, board: Scoreboard) -> Player | None:
         """The source whose values best foresee what actions do here, if any does. Each is judged once."""

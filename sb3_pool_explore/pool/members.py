@@ -67,6 +67,8 @@ class Members:
                 renamed[moved[digest].name] = name
                 kept[name] = replace(moved.pop(digest), name=name)
         board.sources = [kept.get(name) or Player(name, source.actor.teaches) for name, source in self.fitted.items()]
+        if board.copied in records:  # its source is gone or changed, so the stand-in must speak for itself
+            board.copied, board.is_exact_copy, board.rehearses = None, False, False
         if board.teacher in renamed:
             board.teacher = renamed[board.teacher]
         elif board.teacher in records:

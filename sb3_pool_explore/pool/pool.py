@@ -13,7 +13,7 @@ from sb3_pool_explore.learning.learner import Learner
 from sb3_pool_explore.pool.demonstrations import Demonstrations
 from sb3_pool_explore.pool.members import Members
 from sb3_pool_explore.pool.race import Race
-from sb3_pool_explore.pool.scoreboard import RELAY, Player, Scoreboard
+from sb3_pool_explore.pool.scoreboard import RELAY, STAND_IN, Player, Scoreboard
 from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.pool.turns import Turn, Turns
 from sb3_pool_explore.system.state import State
@@ -54,10 +54,13 @@ class Pool:
         has_runners = self.strategy.relays and any(source.teaches for source in self.board.sources)
         self.board.relay = self.board.relay or Player(RELAY) if has_runners else None
 
-    def start(self, env: VecEnv, step: int) -> None:
+    def start(self, env: VecEnv, step: int, learner: Learner) -> None:
         """The envs are about to be reset. At step 0 a new run begins, with no records."""
         if step == 0:
-            self.board, self.race = Scoreboard(), Race()
+            self.race.finish(self.board, learner)
+            self.board = Scoreboard()
+            if STAND_IN in self.race.copies:  # it has to earn a record again
+                self.board.stand_in, self.board.shown = Player(STAND_IN, teaches=True), STAND_IN
             self._seat()
         state = np.random.get_state(legacy=False)["state"]  # follow the global seed without drawing from it
         self.generator = np.random.default_rng([*state["key"][:4], state["pos"], step])
@@ -75,11 +78,15 @@ class Pool:
         return self.turns is not None and self.strategy.race
 
     def reopen_race(self, learner: Learner) -> None:
-        """Give the learner its own weights back. Without a race it goes on from those that were shown."""
+        """Give the learner its own weights back. Without a race it has no copies."""
         if self.has_race:
             self.race.hide(self.board, learner)
         else:
+            self.race.finish(self.board, learner)
             self.race.forget(self.board)
+        self.dismiss_the_departed()
+
+    def dismiss_the_departed(self) -> None:
         if self.turns:
             self.turns.hand_over_from_the_departed()
 

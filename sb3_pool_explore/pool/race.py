@@ -24,6 +24,8 @@ class Race:
         self._front_sum: float | None = None  # the model's checksum, while it holds a copy's weights
 
     def review(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
+        if any(copy.frozen() != learner.frozen() for copy in self.copies.values()):
+            self.forget(board)  # their weights would replace those that the user has just frozen
         if board.is_racing:
             self._referee(board, learner, lenders)
         self._cast_stand_in(board, learner, lenders)
@@ -51,6 +53,12 @@ class Race:
             board.winner = APPRENTICE
         self._drop_apprentice(board)
 
+    def finish(self, board: Scoreboard, learner: Learner) -> None:
+        """Give the model the better values, the learner's or the apprentice's, for training to go on from."""
+        self.hide(board, learner)
+        if board.apprentice:
+            self._settle(board, learner, Standings(board))
+
     def _new_apprentice(self, board: Scoreboard, learner: Learner) -> None:
         self.copies[APPRENTICE], board.apprentice = learner.copy(), Player(APPRENTICE, teaches=True)
 
@@ -71,12 +79,12 @@ class Race:
         elif kept and not teacher and standings.gap(board.learner, kept).least > 0:
             self._drop_stand_in(board)
         elif kept and board.is_exact_copy:
-            original = board.source(board.copied) or kept  # which plays for it
+            original = board.source(board.copied) or kept  # it plays for its copy
             kept.recent, kept.laps = original.recent, original.laps
         elif kept and teacher and teacher.name == board.copied:
             board.rehearses = kept.episodes < 2 or standings.gap(teacher, kept).size > 0
         else:  # a lead may come and go before it has learned
-            board.rehearses = bool(kept and not kept.episodes and not teacher)
+            board.rehearses = bool(kept and board.copied and not kept.episodes and not teacher)
 
     def _drop_stand_in(self, board: Scoreboard) -> None:
         self.copies.pop(STAND_IN, None)
@@ -111,6 +119,10 @@ class Race:
         finally:
             if not was_shown:
                 self.hide(board, learner)
+
+    def follow_rule(self, learner: Learner) -> None:
+        """Each ``learn`` has its own learner, whose settings the copies take."""
+        self.copies = {name: Learner(copy.policy, learner.rule, None) for name, copy in self.copies.items()}
 
     def acting(self, board: Scoreboard, learner: Learner) -> Learner:
         """Whose policy has the weights that play best."""

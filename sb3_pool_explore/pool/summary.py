@@ -64,7 +64,8 @@ def _gifts(board: Scoreboard) -> list[str]:
             f"The {'apprentice' if board.apprentice else 'learner'} took over weights from {board.borrowed_from}."
         )
     if board.shown == STAND_IN:
-        sentences.append(f"The model plays as its copy of {board.copied}, since the learner has not yet done better.")
+        original = board.copied or "an earlier teacher"
+        sentences.append(f"The model plays as its copy of {original}, since the learner has not yet done better.")
     if board.relay and board.relay.episodes:
         sentences.append(
             f"Relays played {board.relay.steps:,} steps, with a mean return of {board.relay.mean_return:.2f}."
