@@ -224,3 +224,19 @@ def test_layers_that_are_frozen_during_the_race_stay_as_they_are():
     watch = Watch(freeze)
     model = taught(exploration_steps=250).learn(800, watch)
     assert th.equal(model.q_net.q_net[0].weight, watch.seen[299])
+
+
+@pytest.mark.parametrize(
+    "space",
+    [gym.spaces.Discrete(30), gym.spaces.Box(0, 1, (3, 3, 2), bool), gym.spaces.Dict(a=gym.spaces.Box(-1, 1, (2,)))],
+)
+def test_weights_are_lent_whatever_the_observations(space):
+    policy = "MultiInputPolicy" if isinstance(space, gym.spaces.Dict) else "MlpPolicy"
+    teacher = DQN(policy, Echo(space=space), **SMALL)
+    teacher.q_net.q_net[-1].bias.data[2] += 10
+    board = (
+        PoolDQN(policy, Echo(50, space=space), source_models=teacher, exploration_steps=1000, **SMALL)
+        .learn(400)
+        .scoreboard
+    )
+    assert board.is_exact_copy and board.foresight.keys() == {"DQN", "held"}

@@ -73,12 +73,18 @@ def action_values(network: ValueNetwork, outputs: th.Tensor) -> th.Tensor:
 
 
 @th.no_grad()
+def values_of(network: nn.Module, observations: Any) -> th.Tensor:
+    """Q-values by the network's own ``forward``."""
+    outputs = network(observations)
+    return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
+
+
 def predicted_values(policy: BasePolicy, observation: Any) -> tuple[np.ndarray, bool]:
     """The Q-values for anything that ``predict`` takes, with a row for each, and whether that was a batch."""
     policy.set_training_mode(False)
     tensor, is_batch = policy.obs_to_tensor(observation)
-    outputs = policy.get_submodule("quantile_net" if isinstance(policy, QRDQNPolicy) else "q_net")(tensor)
-    return (outputs.mean(dim=1) if outputs.ndim == 3 else outputs).cpu().numpy(), is_batch
+    network = policy.get_submodule("quantile_net" if isinstance(policy, QRDQNPolicy) else "q_net")
+    return values_of(network, tensor).cpu().numpy(), is_batch
 
 
 def is_standard(network: nn.Module) -> bool:

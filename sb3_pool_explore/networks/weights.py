@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.networks.forward import ValueNetwork, is_standard
+from sb3_pool_explore.networks.forward import ValueNetwork
 
 _FIRST_LAYER_GAIN = 4  # sprites cover a small part of a filter, so little of the picture is left once it is centred
 _NEWTON_SCHULZ, _NEWTON_SCHULZ_STEPS = (3.4445, -4.7750, 2.0315), 4
@@ -106,7 +106,8 @@ def carry_weights(
 
 def fitting_weights(source: ValueNetwork, network: ValueNetwork, donors: np.ndarray) -> dict[str, th.Tensor]:
     """What :func:`carry_weights` would copy, up to the first layer that does not fit."""
-    if not (is_standard(source) and is_standard(network)) or source.activation_fn is not network.activation_fn:
+    builds = [(one.activation_fn, type(one.features_extractor), one.normalize_images) for one in (source, network)]
+    if builds[0] != builds[1]:  # weights of equal shapes might then mean other things
         return {}
     weights, own = _weights_for_actions(source, donors), network.state_dict()
     fitting = takewhile(lambda name: name in weights and weights[name].shape == own[name].shape, own)

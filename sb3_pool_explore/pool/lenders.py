@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.learning.learner import Learner
 from sb3_pool_explore.learning.losses import select
-from sb3_pool_explore.networks.forward import action_values, bind, networks_of
+from sb3_pool_explore.networks.forward import networks_of, values_of
 from sb3_pool_explore.networks.weights import fitting_weights
 from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
 from sb3_pool_explore.sources import Source
@@ -44,7 +44,7 @@ class Lenders:
         return len(self._weights(name)) == len(networks_of(self._learner.policy)[0].state_dict())
 
     def lend(self, source: Player, copy: Learner) -> bool:
-        """Give a copy of the learner the source's layers, up to the first that does not fit. Says if it now plays alike."""
+        """Give a copy the source's layers, up to the first that does not fit. Says whether it now plays alike."""
         for network in networks_of(copy.policy):
             network.load_state_dict(self._weights(source.name), strict=False)
         copy.policy.optimizer.state.clear()
@@ -71,10 +71,7 @@ class Lenders:
         source = self._sources[name]
         network, donors = source.actor.value_network, th.as_tensor(source.donors(self._env))
         assert network is not None
-        forward = bind(network, th.float32)
-        now, then = (
-            action_values(network, forward(one))[:, donors] for one in (samples.observations, samples.next_observations)
-        )
+        now, then = (values_of(network, one)[:, donors] for one in (samples.observations, samples.next_observations))
         discounts = (1 - samples.dones) * (self._gamma if samples.discounts is None else samples.discounts)
         targets = samples.rewards + discounts * then.amax(dim=1, keepdim=True)
         taken, usual = select(now, samples.actions.long()), now.mean(dim=1, keepdim=True)
