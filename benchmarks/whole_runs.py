@@ -32,7 +32,7 @@ def seconds(*arguments):
 
 if __name__ == "__main__":
     rows = []
-    for case in sys.argv[1:] or ["Acrobot-v1:100000", "AmidarNoFrameskip-v4:100000"]:
+    for case in sys.argv[1:] or ["Acrobot-v1:50000", "AmidarNoFrameskip-v4:50000"]:
         name, steps = case.split(":")
         command = ["-m", "sb3_pool_explore"]
         times = {

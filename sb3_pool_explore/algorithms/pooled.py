@@ -73,7 +73,7 @@ class Pooled(FastQLearning):
         """A new model for the next task of a curriculum, with these settings and this model added to this pool."""
         own = {"source": load_source(self), "name": "earlier task"}
         settings = arguments_of(self) | {"source_models": [own, *self.pool.members.wanted()]}
-        return type(self)(self.policy_class, env, **layered(settings, changes))
+        return type(self)(policy=self.policy_class, env=env, **layered(settings, changes))
 
     def _setup_model(self) -> None:
         saved = vars(self).pop("saved_pool", None)

@@ -105,9 +105,7 @@ class AdaptiveStrategy(Strategy):
         board.teacher, board.imitation = teacher.name if teacher else None, 0.0
         if teacher and (teacher.name not in starts or board.is_racing):
             starts[teacher.name] = board.step
-        # A student with the teacher's own weights would only be held back.
-        is_heir = board.is_exact_copy and board.teacher == board.copied == board.borrowed_from
-        if teacher and not is_heir and not standings.gap(teacher, board.student).size <= 0:
+        if teacher and not standings.gap(teacher, board.student).size <= 0:
             board.imitation = self.imitation * strength(teacher)
         for source in (source for source in board.sources if source.taught_steps):
             gap = standings.gap(source, board.student)

@@ -29,6 +29,8 @@ class Race:
         if board.is_racing:
             self._referee(board, learner, lenders)
         self._cast_stand_in(board, learner, lenders)
+        if board.is_exact_copy and board.teacher == board.copied == board.borrowed_from:
+            board.imitation = 0.0  # a student with the teacher's own weights would only be held back
         board.shown = _best_player(board).name
 
     def _referee(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
