@@ -81,7 +81,9 @@ def cells(situation, rows):
     return [
         "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(curves[:, 1:].mean(axis=1)), d=digits),
         "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(finals), d=digits),
-        "{:,.0f} [{:,.0f}, {:,.0f}]".format(*np.round(median_interval(reached), -2)).replace("inf", "never"),
+        "{:,.0f} [{:,.0f}, {:,.0f}]".format(*np.round(median_interval(reached), -2))
+        .replace("inf", "never")
+        .replace(" [nan, nan]", ""),
         f"{(finals >= situation.mark).sum()} of {len(rows)}",
     ]
 

@@ -63,6 +63,7 @@ class User(RuleBasedStateMachine):
         if self.reloads:
             self.earned = {name: steps for name, steps in self.earned.items() if name not in self.replaced}
             self.replaced, self.reloads = set(), False
+        own = [weights(one) for one in (model, *model.pool.race.copies.values())]
         at_start, model.gradient_steps = [], int(updates)
         model.learn(120, lambda *_: at_start.append(self.records()) or True, reset_num_timesteps=reset)
         assert model.num_timesteps == 120 + (0 if reset else self.steps)
@@ -70,7 +71,7 @@ class User(RuleBasedStateMachine):
         assert all(0 <= steps - self.earned.get(name, 0) <= model.n_envs for name, steps in at_start[0].items())
         assert all(th.equal(parameter, before) for parameter, before in frozen.items())
         if was_trained and not updates:
-            assert np.array_equal(weights(model), self.weights)
+            assert any(np.array_equal(weights(model), one) for one in own)
         self.earned = self.records()
         self.remember()
 

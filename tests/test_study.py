@@ -11,7 +11,6 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 import pytest
-from gymnasium.envs.registration import EnvSpec
 from helpers import ROOT, weights
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -186,8 +185,10 @@ def test_a_file_as_people_save_it_reads_the_same(cartpole_zip, tmp_path, monkeyp
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("*/studies/*.yml")), ids=lambda file: file.stem)
 def test_shipped_studies_are_valid(file, monkeypatch):
-    """Other studies' models and Box2D, which are not here, are stood in for."""
-    monkeypatch.setitem(gym.registry, "LunarLander-v3", EnvSpec("LunarLander-v3", lambda **_: gym.make("CartPole-v1")))
+    """Other studies' models, which are not here, are stood in for."""
+    for package in ("minigrid", "minatar"):
+        if package in file.read_text():
+            pytest.importorskip(package)
     monkeypatch.setattr(source_files, "expand", lambda place, root=None: ["starter:Alien"])
     runs = read_study(file).runs
     assert {run.method for run in runs} == read_yaml(file)["methods"].keys()

@@ -24,14 +24,18 @@ class Race:
         self._front_sum: float | None = None  # the model's checksum, while it holds a copy's weights
 
     def review(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
-        if any(copy.frozen() != learner.frozen() for copy in self.copies.values()):
-            self.forget(board)  # their weights would replace those that the user has just frozen
+        self._notice_freezing(board, learner)
         if board.is_racing:
             self._referee(board, learner, lenders)
         self._cast_stand_in(board, learner, lenders)
         if board.is_exact_copy and board.teacher == board.copied == board.borrowed_from:
             board.imitation = 0.0  # a student with the teacher's own weights would only be held back
         board.shown = _best_player(board).name
+
+    def _notice_freezing(self, board: Scoreboard, learner: Learner) -> None:
+        """A copy's weights must not replace those that the user has just frozen."""
+        if any(copy.frozen() != learner.frozen() for copy in self.copies.values()):
+            self.forget(board)
 
     def _referee(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
         standings, apprentice = Standings(board), board.apprentice
@@ -100,6 +104,7 @@ class Race:
 
     def hide(self, board: Scoreboard, learner: Learner) -> None:
         """Undo :meth:`show`, unless the user has given the model other weights since."""
+        self._notice_freezing(board, learner)
         if self._front_sum == checksum(learner.policy):
             exchange_weights(learner.policy, self.copies[board.shown].policy)
         elif self._front_sum is not None:
