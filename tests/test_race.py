@@ -9,6 +9,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, ResumeCallback, load_source
+from sb3_pool_explore.learning.learner import is_finite
 from sb3_pool_explore.learning.sampling import draw
 from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
 
@@ -116,6 +117,19 @@ def test_a_learner_that_is_ahead_when_its_opening_ends_drops_the_apprentice():
     board = model.learn(1500).scoreboard
     assert board.sources[0].taught_steps and board.winner and not (board.apprentice or board.stand_in)
     assert model.predict(np.zeros(4), deterministic=True)[0] == 4
+
+
+@pytest.mark.parametrize("name", [APPRENTICE, STAND_IN])
+def test_a_copy_that_diverges_is_dropped_and_the_learner_goes_on(name):
+    def spoil(callback):
+        if callback.num_timesteps == 200:
+            model.scoreboard.rehearses = True
+            next(model.pool.race.copies[name].policy.parameters()).data.fill_(th.nan)
+
+    model = taught()
+    model.learn(210, Watch(spoil))
+    assert model.scoreboard.winner == "learner"
+    assert all(is_finite(one.policy) for one in (model, *model.pool.race.copies.values()))
 
 
 class Corridor(gym.Env):

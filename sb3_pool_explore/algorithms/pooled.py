@@ -192,6 +192,12 @@ class Pooled(FastQLearning):
             for _ in range(count):
                 copies[STAND_IN].imitate(self.replay_buffer, self._examples(1, batch_size))
 
+    def _log_loss(self) -> None:
+        if self.pool.race.copies:
+            self.pool.race.notice_divergence(self.pool.board)
+            self.pool.dismiss_the_departed()
+        super()._log_loss()
+
     def _examples(self, steps: int, batch_size: int) -> ImitationBatch:
         assert self.pool.demonstrations is not None
         observations, actions = self.pool.demonstrations.sample(steps * max(batch_size // 2, 1), self.pool.generator)

@@ -347,8 +347,7 @@ class FastQLearning(OffPolicyAlgorithm):
 
     def _log_loss(self) -> None:
         """Reading the loss waits for the GPU, so it is left until the GPU is idle."""
-        if self.learner.unread_loss is not None:
-            loss, self.learner.unread_loss = self.learner.unread_loss.item(), None
+        if (loss := self.learner.read_loss()) is not None:
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
             self.logger.record("train/loss", loss)
             if not math.isfinite(loss):

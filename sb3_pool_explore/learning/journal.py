@@ -57,9 +57,9 @@ class ReplayJournal:
         self._slices, buffer.pos, buffer.full = state["slices"], state["pos"], state["full"]
         self._pos = buffer.pos
         for name, saved in state["arrays"].items():
-            vars(buffer).setdefault(name, np.zeros((buffer.buffer_size, *saved.shape[1:]), saved.dtype))[
-                : len(saved)
-            ] = saved
+            if name not in vars(buffer):  # action masks are added at the first step
+                setattr(buffer, name, np.zeros((buffer.buffer_size, *saved.shape[1:]), saved.dtype))
+            getattr(buffer, name)[: len(saved)] = saved
         for name, _ in self._slices:
             saved = load_state(self._path(name))
             if isinstance(buffer, FrameReplayBuffer):

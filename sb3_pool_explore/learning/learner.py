@@ -92,8 +92,15 @@ class Learner:
         self.unread_loss = reduce(th.add, losses)
 
     def imitate(self, replay: ReplayBuffer, examples: ImitationBatch) -> None:
-        self._fit_first_layer(replay)
-        self.passes.imitate(examples)
+        if not self.updates:
+            self._fit_first_layer(replay)
+        self.updates += 1
+        self.unread_loss = self.passes.imitate(examples)
+
+    def read_loss(self) -> float | None:
+        """That of the latest updates, once. It waits for the GPU."""
+        loss, self.unread_loss = self.unread_loss, None
+        return None if loss is None else loss.item()
 
     def _fit_first_layer(self, replay: ReplayBuffer) -> None:
         online, target = (network.features_extractor for network in networks_of(self.policy))
@@ -113,8 +120,8 @@ class Learner:
     def copy(self, tensors: State | None = None) -> "Learner":
         """One with a policy and an optimiser of its own, and these weights if any are given."""
         twin = Learner(deepcopy(self.policy), self.rule, random_start=None)
-        for name, tensor in tensors_of(twin.policy).items() if tensors else ():
-            tensor.copy_(tensors[name])  # type: ignore[index]
+        if tensors:
+            _load_tensors(twin.policy, tensors)
         return twin
 
     def take_over(self, twin: "Learner") -> None:
@@ -162,9 +169,13 @@ def policy_state(policy: BasePolicy) -> State:
 
 
 def load_policy_state(policy: BasePolicy, state: State) -> None:
-    for name, tensor in tensors_of(policy).items():
-        tensor.copy_(state["tensors"][name])
+    _load_tensors(policy, state["tensors"])
     policy.optimizer.load_state_dict(state["optimizer"])
+
+
+def _load_tensors(policy: BasePolicy, tensors: State) -> None:
+    for name, tensor in tensors_of(policy).items():
+        tensor.copy_(tensors[name])
 
 
 def exchange_weights(one: BasePolicy, other: BasePolicy) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import torch as th
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from torch.nn import functional as F
 
 Criterion = Callable[[th.Tensor, th.Tensor], th.Tensor]
@@ -17,11 +18,13 @@ def select(outputs: th.Tensor, actions: th.Tensor) -> th.Tensor:
     return outputs.gather(2, actions[:, None].expand(-1, outputs.shape[1], 1)).squeeze(2)
 
 
-def td_targets(rewards: th.Tensor, discounts: th.Tensor, next_outputs: th.Tensor, chooser: th.Tensor) -> th.Tensor:
-    """r + discount * Q_target(s', argmax chooser). It is Double DQN when the online network is the chooser.
+def discounts_of(samples: ReplayBufferSamples | DictReplayBufferSamples, gamma: float) -> th.Tensor:
+    """Gamma to the number of steps taken, and zero where the episode terminated."""
+    return (1 - samples.dones) * (gamma if samples.discounts is None else samples.discounts)
 
-    :param discounts: Gamma to the number of steps taken, and zero where the episode terminated.
-    """
+
+def td_targets(rewards: th.Tensor, discounts: th.Tensor, next_outputs: th.Tensor, chooser: th.Tensor) -> th.Tensor:
+    """r + discount * Q_target(s', argmax chooser). It is Double DQN when the online network is the chooser."""
     return th.addcmul(rewards, discounts, select(next_outputs, chooser.argmax(dim=1, keepdim=True)))
 
 

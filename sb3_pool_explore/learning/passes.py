@@ -13,6 +13,7 @@ from sb3_pool_explore.envs.observations import Observations, take
 from sb3_pool_explore.learning.losses import (
     Criterion,
     action_gaps,
+    discounts_of,
     forbidden_loss,
     imitation_loss,
     select,
@@ -105,17 +106,17 @@ class Passes:
     ) -> th.Tensor:
         """Take ``steps`` gradient steps, each on its share of the samples. Gives the sum of their TD losses."""
         self._optimize.read_learning_rate()
-        discounts = (1 - samples.dones) * (gamma if samples.discounts is None else samples.discounts)
+        discounts = discounts_of(samples, gamma)
         # The shape of `actions` tells the number of steps, so each number gets its own graph.
         actions = samples.actions.long().view(steps, -1, 1)
         transitions = actions, samples.observations, samples.rewards.float(), discounts, samples.next_observations
         masks = () if forbidden is None else (forbidden,)
         return self._run(self._gradient_steps, *transitions, *masks, *imitation or ())
 
-    def imitate(self, examples: ImitationBatch) -> None:
-        """Take a gradient step of imitation alone."""
+    def imitate(self, examples: ImitationBatch) -> th.Tensor:
+        """Take a gradient step of imitation alone. Gives its loss."""
         self._optimize.read_learning_rate()
-        self._run(self._imitation_step, examples.observations, examples.actions)
+        return self._run(self._imitation_step, examples.observations, examples.actions)
 
     def _imitation_step(self, observations: Observations, advised: th.Tensor) -> th.Tensor:
         self._set_training(True)

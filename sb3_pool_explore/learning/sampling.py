@@ -38,10 +38,10 @@ def draw(
         unwanted |= np.where(buffer.dones[last.index], buffer.timeouts[last.index] > 0, after == buffer.pos)
         forbidden = np.stack([forbidden_in(buffer)[index] for index in (first.index, (after, last.index[1]))], axis=1)
     rows = np.arange(size)
-    if not unwanted.all():
+    if unwanted.any() and not unwanted.all():
         rows[unwanted] = np.resize(rows[~unwanted], np.count_nonzero(unwanted))
-    columns = {name: take(column, rows) for name, column in samples._asdict().items() if column is not None}
-    samples = samples._replace(**columns)
+        columns = {name: take(column, rows) for name, column in samples._asdict().items() if column is not None}
+        samples = samples._replace(**columns)
     return samples, None if forbidden is None else th.as_tensor(forbidden[rows], device=buffer.device)
 
 

@@ -67,16 +67,17 @@ def outputs_per_action(network: ValueNetwork) -> int | None:
 
 def action_values(network: ValueNetwork, outputs: th.Tensor) -> th.Tensor:
     """Q-values from the outputs of its :func:`bind` or :class:`Binding`."""
-    if isinstance(network, HistogramNetwork):
-        return histogram_values(outputs)
+    return histogram_values(outputs) if isinstance(network, HistogramNetwork) else _over_quantiles(outputs)
+
+
+def _over_quantiles(outputs: th.Tensor) -> th.Tensor:
     return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
 
 
 @th.no_grad()
 def values_of(network: nn.Module, observations: Any) -> th.Tensor:
     """Q-values by the network's own ``forward``."""
-    outputs = network(observations)
-    return outputs.mean(dim=1) if outputs.ndim == 3 else outputs
+    return _over_quantiles(network(observations))
 
 
 def predicted_values(policy: BasePolicy, observation: Any) -> tuple[np.ndarray, bool]:

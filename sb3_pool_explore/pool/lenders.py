@@ -6,7 +6,7 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_pool_explore.learning.learner import Learner
-from sb3_pool_explore.learning.losses import select
+from sb3_pool_explore.learning.losses import discounts_of, select
 from sb3_pool_explore.networks.forward import networks_of, values_of
 from sb3_pool_explore.networks.weights import fitting_weights
 from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
@@ -40,26 +40,27 @@ class Lenders:
     def fits(self, source: Player) -> bool:
         return bool(self._weights(source.name))
 
-    def _fits_whole(self, name: str) -> bool:
-        return len(self._weights(name)) == len(networks_of(self._learner.policy)[0].state_dict())
+    def _is_whole(self, weights: dict[str, th.Tensor]) -> bool:
+        return len(weights) == len(networks_of(self._learner.policy)[0].state_dict())
 
     def lend(self, source: Player, copy: Learner) -> bool:
         """Give a copy the source's layers, up to the first that does not fit. Says whether it now plays alike."""
+        weights = self._weights(source.name)
         for network in networks_of(copy.policy):
-            network.load_state_dict(self._weights(source.name), strict=False)
+            network.load_state_dict(weights, strict=False)
         copy.policy.optimizer.state.clear()
         fitted = self._sources[source.name]
         assert fitted.table is not None
         donors = fitted.donors(self._env).tolist()  # of actions with one donor, the copy takes the first
         taken = [donors.index(own) if own in donors else None for own in range(len(fitted.table))]
-        return self._fits_whole(source.name) and taken == fitted.table.tolist()
+        return self._is_whole(weights) and taken == fitted.table.tolist()
 
     def most_promising(self, board: Scoreboard) -> Player | None:
         """The source whose values best foresee what actions do here, if any does. Each is judged once."""
         scores = board.foresight
         if self._learner.updates and (new := [name for name in self._sources if name not in scores]):
             samples = self._replay.sample(_SAMPLES)
-            scores |= {name: self._judge(name, samples) if self._fits_whole(name) else 0.0 for name in new}
+            scores |= {name: self._judge(name, samples) for name in new}
         able = [
             source for source in board.sources if scores.get(source.name, 0) > _LEAST_FORESIGHT and self.fits(source)
         ]
@@ -68,12 +69,13 @@ class Lenders:
     @th.no_grad()
     def _judge(self, name: str, samples: ReplayBufferSamples) -> float:
         """How well its liking for an action goes with what came of it, or 0 if its values are of another task."""
+        if not self._is_whole(self._weights(name)):
+            return 0.0
         source = self._sources[name]
         network, donors = source.actor.value_network, th.as_tensor(source.donors(self._env))
         assert network is not None
         now, then = (values_of(network, one)[:, donors] for one in (samples.observations, samples.next_observations))
-        discounts = (1 - samples.dones) * (self._gamma if samples.discounts is None else samples.discounts)
-        targets = samples.rewards + discounts * then.amax(dim=1, keepdim=True)
+        targets = samples.rewards + discounts_of(samples, self._gamma) * then.amax(dim=1, keepdim=True)
         taken, usual = select(now, samples.actions.long()), now.mean(dim=1, keepdim=True)
         if (targets - taken).abs().mean() > _MOST_ERROR * now.abs().mean():
             return 0.0

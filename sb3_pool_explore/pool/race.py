@@ -1,5 +1,6 @@
 """The learner's two copies: an apprentice that takes the pool's help, and a stand-in that keeps what was taught."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -35,6 +36,13 @@ class Race:
     def _notice_freezing(self, board: Scoreboard, learner: Learner) -> None:
         """A copy's weights must not replace those that the user has just frozen."""
         if any(copy.frozen() != learner.frozen() for copy in self.copies.values()):
+            self.forget(board)
+
+    def notice_divergence(self, board: Scoreboard) -> None:
+        """A copy that diverges loses the race, and must never be shown or saved."""
+        losses = [copy.read_loss() or 0.0 for copy in self.copies.values()]
+        if not all(map(math.isfinite, losses)):
+            board.winner = board.winner or board.learner.name
             self.forget(board)
 
     def _referee(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:

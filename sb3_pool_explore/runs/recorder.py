@@ -17,7 +17,7 @@ from sb3_pool_explore.system.state import State
 
 TRACE_POINTS = 50
 
-_SCORING_SHARE = 0.03  # of the time, for the evaluations of a run that has no set number of them
+_SCORING_SHARE = 0.02  # of the time, for the evaluations of a run that has no set number of them
 _STATE = ("evaluations", "trace", "first_step", "_losses", "_scoring_seconds")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special  # scipy.stats takes a second to import
 
 RESAMPLES = 4000
 
@@ -32,7 +32,7 @@ class _Spread(NamedTuple):
         variances, margin = np.array(self.variances), 0.0
         if total := variances.sum():
             freedom = 1 / ((variances / total) ** 2 / self.freedoms).sum()
-            margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(total))
+            margin = float(special.stdtrit(freedom, 0.975) * np.sqrt(total))
         return Estimate(self.value, self.value - margin, self.value + margin)
 
 
@@ -68,7 +68,8 @@ def difference(ours: Strata, theirs: Strata) -> Estimate:
 
 def median_interval(values: np.ndarray) -> Estimate:
     """From the order of the values alone, so they may be infinite. That takes six of them."""
-    ordered, outside = np.sort(values), int(stats.binom.ppf(0.025, len(values), 0.5)) - 1
+    ordered, chances = np.sort(values), special.bdtr(np.arange(len(values)), len(values), 0.5)
+    outside = np.count_nonzero(chances < 0.025) - 1
     bounds = (ordered[outside], ordered[-1 - outside]) if outside >= 0 else (np.nan, np.nan)
     return Estimate(float(np.median(values)), *map(float, bounds))
 
