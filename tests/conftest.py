@@ -40,7 +40,7 @@ def cuda(request):
     return _device(request)
 
 
-@pytest.fixture(params=["cpu", *CUDA])
+@pytest.fixture(params=["cpu", *CUDA[1:]])  # a second GPU also catches code that assumes the first
 def device(request, monkeypatch):
     """What `device="auto"` gives. On a GPU, a test fails if its model has to do without graphs."""
     chosen = _device(request)

@@ -94,12 +94,12 @@ def test_an_empty_pool_is_double_dqn(strategy):
 
 def test_one_seed_gives_one_run():
     def run(seed):
-        return weights(
-            PoolDQN("MlpPolicy", "CartPole-v1", source_models=[balance], **SMALL | {"seed": seed}).learn(1500)
-        )
+        model = PoolDQN("MlpPolicy", "CartPole-v1", source_models=[balance], **SMALL | {"seed": seed})
+        return weights(model.learn(1500))
 
-    assert np.array_equal(run(1), run(1))
-    assert not np.array_equal(run(1), run(2))
+    first = run(1)
+    assert np.array_equal(first, run(1))
+    assert not np.array_equal(first, run(2))
 
 
 @pytest.mark.cpu_only
