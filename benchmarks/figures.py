@@ -1,4 +1,4 @@
-"""Writes a benchmark's figures to results/, with the machine that they come from.
+"""Keeps a benchmark's figures in results/, with the machine that they come from.
 
 python benchmarks/figures.py runs/STUDY     keeps a study's curves
 """
@@ -44,9 +44,26 @@ def write_figures(name, rows, on_gpu=HAS_GPU):
     print(f"Wrote {file}")
 
 
+def read_figures(name):
+    file = FOLDER / f"{name}.json"
+    return json.loads(file.read_text())["rows"] if file.exists() else []
+
+
+def markdown(headings, rows):
+    return "\n".join(
+        [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|", *(f"| {' | '.join(row)} |" for row in rows)]
+    )
+
+
+def with_interval(estimate):
+    """To two or three digits."""
+    size = abs(estimate.value)
+    return "{:,.{digits}f} [{:,.{digits}f}, {:,.{digits}f}]".format(*estimate, digits=(size <= 1) + (size < 10))
+
+
 def curve_row(curve):
     row = {"task": curve.task, "method": curve.method, "run": curve.name, "steps": curve.steps.astype(int).tolist()}
-    return row | {"seconds": curve.seconds.round(1).tolist(), "scores": curve.scores.round(1).tolist()}
+    return row | {"seconds": curve.seconds.round(1).tolist(), "scores": curve.scores.round(2).tolist()}
 
 
 if __name__ == "__main__":

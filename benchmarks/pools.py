@@ -7,13 +7,12 @@ kept, so delete results/pools/*_pool*.json after a change to the strategy. Then 
 """
 
 import argparse
-import json
 import re
 from statistics import fmean
 
 import numpy as np
 import torch as th
-from figures import FOLDER, write_figures
+from figures import markdown, read_figures, with_interval, write_figures
 from transfer.situations import HELD_OUT, OLD_MODELS, RECIPES, SITUATIONS, TUNED_ON
 
 from sb3_pool_explore.envs.building import make_env
@@ -59,13 +58,8 @@ def result_name(name, method):
     )
 
 
-def stored(situation, method):
-    file = FOLDER / f"{result_name(situation, method)}.json"
-    return json.loads(file.read_text())["rows"] if file.exists() else []
-
-
 def measure(name, method, changes, seeds):
-    situation, rows = SITUATIONS[name], stored(name, method)
+    situation, rows = SITUATIONS[name], read_figures(result_name(name, method))
     for seed in range(len(rows), seeds):
         _, scores = train(situation.env_id, situation.settings | changes | {"n_timesteps": situation.steps}, seed)
         rows.append({"seed": seed, "scores": scores})
@@ -77,10 +71,9 @@ def cells(situation, rows):
     finals = np.median(curves[:, -LAST_EVALUATIONS:], axis=1)
     steps = np.linspace(0, situation.steps, curves.shape[1])
     reached = np.array([first_reaching(steps, curve, situation.mark) for curve in curves])
-    digits = 2 if abs(situation.mark) <= 1 else 0
     return [
-        "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(curves[:, 1:].mean(axis=1)), d=digits),
-        "{:,.{d}f} [{:,.{d}f}, {:,.{d}f}]".format(*mean_interval(finals), d=digits),
+        with_interval(mean_interval(curves[:, 1:].mean(axis=1))),
+        with_interval(mean_interval(finals)),
         "{:,.0f} [{:,.0f}, {:,.0f}]".format(*np.round(median_interval(reached), -2))
         .replace("inf", "never")
         .replace(" [nan, nan]", ""),
@@ -88,14 +81,14 @@ def cells(situation, rows):
     ]
 
 
-def print_table(names):
-    print(
-        "| Situation | Method | Mean over training | Final | Median steps to the mark | Solved |\n" + "|---" * 6 + "|"
-    )
-    for name in names:
-        for method in methods(SITUATIONS[name]):
-            if rows := stored(name, method):
-                print("|", " | ".join([name, method, *cells(SITUATIONS[name], rows)]), "|")
+def table(names):
+    rows = [
+        [name, method, *cells(SITUATIONS[name], runs)]
+        for name in names
+        for method in methods(SITUATIONS[name])
+        if (runs := read_figures(result_name(name, method)))
+    ]
+    return markdown(["Situation", "Method", "Mean over training", "Final", "Median steps to the mark", "Solved"], rows)
 
 
 def main():
@@ -114,7 +107,7 @@ def main():
         for method, changes in methods(SITUATIONS[name]).items():
             if arguments.methods is None or method in arguments.methods:
                 measure(name, method, changes, arguments.seeds)
-    print_table(names)
+    print(table(names))
 
 
 if __name__ == "__main__":

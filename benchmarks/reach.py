@@ -6,12 +6,11 @@ A game's landmark is the best score of the three after a million steps. A learne
 100,000 steps whose training games average it. The peers' steps are read from their published curves, and their speed is
 measured just before each of our runs, on the same core. A run ends at the landmark, or once it can no longer be twice
 as soon as the best peer; with --minutes it takes that long. Finished runs are kept, so give a second core other games.
-Then it prints the table of all runs, and draws docs/reach.png.
+Then it prints the table of all runs. tables.py draws them.
 """
 
 import argparse
 import csv
-import json
 import math
 import time
 from pathlib import Path
@@ -21,7 +20,7 @@ import numpy as np
 import psutil
 import torch as th
 import yaml
-from figures import FOLDER, write_figures
+from figures import FOLDER, markdown, read_figures, write_figures
 from matplotlib.ticker import ScalarFormatter
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN, PPO
@@ -115,7 +114,7 @@ def train(game, seed, variant, is_over):
 def run(game, seed, variant, minutes):
     words = [game, str(seed), *(f"{key}={value}" for key, value in variant.items())]
     name = "reach/" + "_".join([*words, f"{minutes:g}min"] if minutes else words)
-    if (FOLDER / f"{name}.json").exists():
+    if read_figures(name):
         return
     speeds = peer_speeds(game)
 
@@ -132,7 +131,7 @@ def run(game, seed, variant, minutes):
 
 def stored_runs(variant):
     """The longest run of each seed, by game."""
-    rows = [json.loads(file.read_text())["rows"][0] for file in FOLDER.glob("reach/*.json")]
+    rows = [read_figures(f"reach/{file.stem}")[0] for file in FOLDER.glob("reach/*.json")]
     games = {}
     for row in sorted(rows, key=lambda row: (row["game"], row["steps"])):
         if row["variant"] == variant:
@@ -140,19 +139,23 @@ def stored_runs(variant):
     return {game: [seeds[seed] for seed in sorted(seeds)] for game, seeds in games.items()}
 
 
-def print_table(games):
-    print("| Game | Landmark | Best peer | Its minutes | Our minutes | Times sooner | By seed |\n" + "|---" * 7 + "|")
-    medians = []
+def table(games):
+    rows, medians = [], []
     for game, runs in games.items():
         theirs, peers = zip(*(rival(game, one["peer_steps_per_second"]) for one in runs), strict=True)
         ours = [minutes_to(landmark(game), one["minutes_and_scores"]) for one in runs]
         ratios = np.divide(theirs, ours)
         medians.append(median(ratios))
-        cells = [game + " (held out)" * (game in HELD_OUT), f"{landmark(game):,.0f}", peers[0].upper()]
-        cells += [f"{median(theirs):.0f}", f"{median(ours):.1f}", f"{medians[-1]:.1f}"]
-        print("|", " | ".join([*cells, ", ".join(f"{ratio:.1f}" if ratio else "missed" for ratio in ratios)]), "|")
-    if all(medians):
-        print(f"\nGeometric mean over {len(medians)} games: {geometric_mean(medians):.1f}")
+        rows.append([game + " (held out)" * (game in HELD_OUT), f"{landmark(game):,.0f}", peers[0].upper()])
+        rows[-1] += [f"{median(theirs):.0f}", f"{median(ours):.1f}".replace("inf", ""), _times(medians[-1])]
+        rows[-1].append(", ".join(map(_times, ratios)))
+    if reached := [ratio for ratio in medians if ratio]:
+        rows.append([f"Geometric mean of {len(reached)}", *[""] * 4, _times(geometric_mean(reached)), ""])
+    return markdown(["Game", "Landmark", "Best peer", "Its minutes", "Our minutes", "Times sooner", "By seed"], rows)
+
+
+def _times(ratio):
+    return f"{ratio:.1f}" if ratio else "under 2"
 
 
 def draw(games, path):
@@ -187,10 +190,7 @@ def main():
     for seed in arguments.seeds:
         for game in arguments.games:
             run(game, seed, variant, arguments.minutes)
-    if games := stored_runs(variant):
-        print_table(games)
-        if not variant:
-            draw(games, FOLDER.parents[1] / "docs" / "reach.png")
+    print(table(stored_runs(variant)))
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from typing import NamedTuple
 
 import psutil
 import torch as th
-from figures import HAS_BF16, write_figures
+from figures import HAS_BF16, markdown, write_figures
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -135,6 +135,40 @@ CASES = {
     ),
     "large-batch": Case("python", lambda game: with_preset(game, "large_batch", 64), False),
 }
+
+# What the manual calls the cases that it shows.
+LABELS = {
+    "sb3": "SB3's DQN",
+    "sbx": "SBX's DQN",
+    "no-pool": "Native env, no pool",
+    "pool-12": "Native env, a pool of 12 playing nearly every step",
+    "pool-12-fp32": "That pool in fp32",
+    "name-changed": "Only the class name changed, on SB3's pipeline",
+    "two-at-once": "Each of two runs at once",
+    "sb3-qrdqn": "sb3-contrib's QRDQN",
+    "pool-qrdqn": "`PoolQRDQN` with 12 sources",
+    "sb3-mlp": "SB3's MLP on MountainCar",
+    "mlp": "Our MLP on MountainCar",
+    "sb3-mlp-16": "SB3's MLP on 16 envs",
+    "mlp-16": "Our MLP on 16 envs",
+    "sb3-own-stack": "A user's two convolutions in SB3",
+    "own-stack": "A user's two convolutions, on the native env",
+    "one-core": "The Atari preset on one core",
+    "python": "The preset on two cores",
+    "overlap": "The preset on two, with `overlap`",
+    "command": "The preset from the command, while it trains",
+    "zoo": "The preset from the zoo, while it trains",
+}
+
+
+def table(rows):
+    cells = [
+        [LABELS[row["case"]], f"{row['steps_per_second']:,}"]
+        + ([f"{row['ratio']:.2f}", LABELS[row["to"]]] if "to" in row else ["", ""])
+        for row in rows
+        if row["case"] in LABELS
+    ]
+    return markdown(["Case", "Steps/s", "Ratio", "To"], cells)
 
 
 class TimeIsUp(Exception):

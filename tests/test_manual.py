@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,15 @@ def test_python_samples_run(page, short_runs):
         shutil.copy(STARTER_FOLDER / f"{game}.zip", f"{name}.zip")
     exec("\n".join(samples(page, "python")), {})
     assert all(model.num_timesteps for model in short_runs)
+
+
+def test_tables_show_the_stored_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    refreshed = import_module("tables").refreshed
+    texts = [page.read_text(encoding="utf-8") for page in PAGES]
+    assert any("<!-- table: " in text for text in texts)
+    for text in texts:
+        assert text == refreshed(text), "Run python benchmarks/tables.py"
 
 
 def test_commands_in_the_manual_parse():

@@ -1,0 +1,70 @@
+"""Rewrites the manual's tables and pictures from results/.
+
+    python benchmarks/tables.py
+
+In a page, a table follows a line such as `<!-- table: reach -->`. The tests fail if one is out of date.
+"""
+
+import re
+from pathlib import Path
+
+import pools
+import reach
+import speed
+from figures import markdown, read_figures, with_interval
+
+from sb3_pool_explore.study.statistics import mean_interval
+
+DOCS = Path(__file__).parents[1] / "docs"
+EXAMPLES = {
+    "minatar": "MinAtar's Breakout gains three actions, and they stick",
+    "taxi": "Gymnasium's Taxi, with masks, drives in the rain",
+    "minigrid": "MiniGrid's LavaGap grows from 5x5 to 6x6",
+}
+
+
+def whole_runs():
+    rows = [
+        [row["env"], f"{row['steps']:,}", f"{row['seconds']['python']:,.0f}"]
+        + [f"{row['speed_ratios'][way]:.2f}" for way in ("command", "zoo")]
+        for row in read_figures("whole_runs")
+    ]
+    return markdown(["Env", "Steps", "Python, seconds", "Speed of the command", "Speed of the zoo"], rows)
+
+
+def examples():
+    def cell(runs, method):
+        curves = [run["scores"] for run in runs if run["method"] == method]
+        return with_interval(mean_interval([sum(curve[1:]) / len(curve[1:]) for curve in curves]))
+
+    rows = [
+        [
+            f"`{name}.yml`",
+            change,
+            f"{runs[0]['steps'][-1]:,}",
+            *(cell(runs, one) for one in ("scratch", "fine-tune", "pool")),
+        ]
+        for name, change in EXAMPLES.items()
+        if (runs := read_figures(name))
+    ]
+    return markdown(["Study", "From the old env to the new", "Steps", "Scratch", "Fine-tuning", "Pool"], rows)
+
+
+TABLES = {
+    "reach": lambda: reach.table(reach.stored_runs({})),
+    "speed without bf16": lambda: speed.table(read_figures("speed_without_bf16")),
+    "whole runs": whole_runs,
+    "examples": examples,
+    "pools, held out": lambda: pools.table(pools.HELD_OUT),
+    "pools, tuned on": lambda: pools.table(pools.TUNED_ON),
+}
+
+
+def refreshed(text):
+    return re.sub(r"(<!-- table: (.*) -->\n)(?:\|.*\n)*", lambda found: f"{found[1]}{TABLES[found[2]]()}\n", text)
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(refreshed(page.read_text("utf-8")), "utf-8")
+    reach.draw(reach.stored_runs({}), DOCS / "reach.png")
