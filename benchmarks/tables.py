@@ -55,8 +55,8 @@ TABLES = {
     "speed without bf16": lambda: speed.table(read_figures("speed_without_bf16")),
     "whole runs": whole_runs,
     "examples": examples,
-    "pools, held out": lambda: pools.table(pools.HELD_OUT),
-    "pools, tuned on": lambda: pools.table(pools.TUNED_ON),
+    "pools, held out": lambda: pools.table(pools.GROUPS["held-out"]),
+    "pools, tuned on": lambda: pools.table(pools.GROUPS["tuned-on"]),
 }
 
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, ResumeCallback, load_source
 from sb3_pool_explore.learning.learner import is_finite
 from sb3_pool_explore.learning.sampling import draw
-from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
+from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN, Player
 
 QUICK = SMALL | {"learning_rate": 3e-3, "batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "gamma": 0}
 SEEN = np.random.default_rng(0).uniform(-1, 1, (200, 4)).astype(np.float32)
@@ -166,6 +166,26 @@ def test_of_models_that_all_fail_the_one_that_foresees_the_task_is_fine_tuned():
     board = model.learn(600).scoreboard
     assert (board.borrowed_from, board.teacher, board.shown) == ("knowing", None, APPRENTICE)
     assert board.apprentice.steps > board.learner.steps
+
+
+@pytest.mark.parametrize(
+    ("returns", "steps", "winner"),
+    [
+        ([1, 0, 1, 1, 0], 200, None),  # a little ahead
+        ([1, 0, 1, 1, 0], 400, APPRENTICE),
+        ([3, 2, 3, 2, 3], 200, APPRENTICE),
+        ([0, 0, 0, 0, 0], 200, "learner"),
+    ],
+)
+def test_borrowed_weights_race_on_until_they_are_surely_ahead(returns, steps, winner):
+    model = PoolDQN("MlpPolicy", Echo(), source_models=always(0), exploration_steps=100, **SMALL).learn(1)
+    board, race = model.scoreboard, model.pool.race
+    race.copies[APPRENTICE], board.borrowed_from = model.learner.copy(), board.sources[0].name
+    board.apprentice = Player(APPRENTICE, recent=returns, laps=returns)
+    board.step, board.learner.recent = steps, [0, 1, 0, 1, 0]
+    race.review(board, model.learner, model._lenders)
+    assert board.winner == winner
+    assert board.learns_alone == (winner == "learner")
 
 
 class TwoKeys(Echo):

@@ -16,6 +16,10 @@ RECIPES = {
         name: (f"{name}-v0", {"n_timesteps": 20_000, "source_models": "held", "learning_rate": "lin_2e-3"})
         for name in ("Meadow", "Slope", "OnlyLure")
     },
+    **{
+        game: (f"{game}NoFrameskip-v4", {"n_timesteps": 200_000, "source_models": "held"})
+        for game in ("Freeway", "Breakout", "SpaceInvaders")
+    },
 }
 
 
@@ -30,6 +34,8 @@ class Situation:
     others: list
     old_model: str | None = None
     settings: dict = field(default_factory=dict)
+    evaluations: int = 20
+    games: int = 8
 
     @property
     def pool(self):
@@ -57,6 +63,12 @@ def physics(**constants):
     return {"env_wrapper": {"studies.changes.Physics": constants}}
 
 
+def other_mode(game, mark, **env_kwargs):
+    """The old model knows the game's usual mode."""
+    settings = {"env_kwargs": env_kwargs | {"max_num_frames_per_episode": 20_000}}
+    return Situation("related", f"{game}NoFrameskip-v4", 200_000, mark, UNTRAINED[:2], game, settings, 10, 3)
+
+
 UNTRAINED = [f"untrained:{seed}" for seed in range(1, 5)]
 TUNED_ON = {
     "CartPole, untrained": Situation("useless", "CartPole-v1", 20_000, 400, UNTRAINED),
@@ -81,5 +93,12 @@ HELD_OUT = {
     ),
     "Barn": Situation("earlier stage", "Barn-v0", 15_000, 0.5, UNTRAINED[:2], "Slope"),
     "Dials": Situation("partial", "Dials-v0", 30_000, 0.8, [turn_dial(dial) for dial in range(3)]),
+    "FiveDials": Situation("partial", "FiveDials-v0", 30_000, 0.8, [turn_dial(dial) for dial in range(5)]),
 }
-SITUATIONS = TUNED_ON | HELD_OUT
+ATARI = {  # held out too
+    "Freeway, heavy traffic": other_mode("Freeway", 15, mode=3),
+    "Breakout, a small paddle": other_mode("Breakout", 30, difficulty=1),
+    "SpaceInvaders, wild bombs": other_mode("SpaceInvaders", 350, mode=7),
+}
+GROUPS = {"tuned-on": TUNED_ON, "held-out": HELD_OUT, "atari": ATARI}
+SITUATIONS = TUNED_ON | HELD_OUT | ATARI

@@ -48,21 +48,23 @@ def walk_to(spot):
 
 
 class Dials(gym.Env):
-    """A safe opens, for a reward of 1, when all three dials are near their marks. An action turns one up or down."""
+    """A safe opens, for a reward of 1, when all dials are near their marks. An action turns one up or down."""
 
-    MARKS = (0.8, -0.7, 0.6)
+    MARKS = (0.8, -0.7, 0.6, -0.8, 0.7)
 
-    def __init__(self):
-        self.observation_space, self.action_space = gym.spaces.Box(-1, 1, (3,), np.float32), gym.spaces.Discrete(6)
+    def __init__(self, count):
+        self.marks = self.MARKS[:count]
+        self.observation_space = gym.spaces.Box(-1, 1, (count,), np.float32)
+        self.action_space = gym.spaces.Discrete(2 * count)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.dials = np.float32(-0.5 * np.sign(self.MARKS) + self.np_random.uniform(-0.2, 0.2, 3))
+        self.dials = np.float32(-0.5 * np.sign(self.marks) + self.np_random.uniform(-0.2, 0.2, len(self.marks)))
         return self.dials.copy(), {}
 
     def step(self, action):
         self.dials[action // 2] = np.clip(self.dials[action // 2] + (0.12 if action % 2 else -0.12), -1, 1)
-        is_open = bool(abs(self.dials - self.MARKS).max() < 0.25)
+        is_open = bool(abs(self.dials - self.marks).max() < 0.25)
         return self.dials.copy(), float(is_open), is_open, False, {}
 
 
@@ -85,4 +87,5 @@ FIELDS = {
 }
 for name, layout in FIELDS.items():
     gym.register(f"{name}-v0", Field, max_episode_steps=50 * len(layout["stops"]), kwargs=layout)
-gym.register("Dials-v0", Dials, max_episode_steps=120)
+gym.register("Dials-v0", Dials, max_episode_steps=120, kwargs={"count": 3})
+gym.register("FiveDials-v0", Dials, max_episode_steps=200, kwargs={"count": 5})

@@ -165,7 +165,10 @@ class AtariVecEnv(VecEnv):
 
 
 def make_atari_vec_env(env_id: str, n_envs: int = 1, seed: int | None = None, **kwargs: Any) -> AtariVecEnv:
-    """A fast Atari ``VecEnv`` that behaves as SB3's pipeline does. See :class:`AtariVecEnv` for the options."""
+    """A fast Atari ``VecEnv`` that behaves as SB3's pipeline does.
+
+    :param seed: Game i gets this plus i. The other arguments are those of :class:`~sb3_pool_explore.envs.AtariVecEnv`.
+    """
     env = AtariVecEnv(env_id, n_envs, **kwargs)
     if seed is not None:
         env.seed(seed)

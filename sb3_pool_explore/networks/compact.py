@@ -81,6 +81,9 @@ class CompactCNN(BaseFeaturesExtractor):
     """Three small convolutions with pooling, which leave few weights in which to memorise replay.
 
     This package's learners fit its first layer before their first update.
+
+    :param observation_space: Pictures of 36x36 or more, channels first.
+    :param features_dim: The width of its last layer.
     """
 
     def __init__(self, observation_space: spaces.Box, features_dim: int = 128) -> None:

@@ -126,7 +126,9 @@ def _untried(board: Scoreboard) -> Player | None:
     """A source that is due its first turn, model-free ones first. The learner sets the mark before them."""
     if board.pool_steps > max(_FIRST_LOOK, board.opening / 3) or not board.learner.turns:
         return None
-    waiting = [source for source in board.sources if not source.turns and board.pool_playing <= board.learner.playing]
+    if board.pool_playing > board.learner.playing:
+        return None
+    waiting = [source for source in board.sources if not source.turns]
     return min(waiting, key=lambda source: source.teaches, default=None)
 
 

@@ -28,17 +28,20 @@ class Lenders:
     ) -> None:
         self._learner, self._replay, self._gamma, self._env = learner, replay, gamma, env
         self._sources = {name: one for name, one in sources.items() if one.view and not one.view.changes_values}
+        self._fits: dict[str, bool] = {}
 
     def _weights(self, name: str) -> dict[str, th.Tensor]:
         source = self._sources.get(name)
-        if source is None or source.actor.value_network is None or not self._learner.may_borrow():
+        if source is None or source.actor.value_network is None:
             return {}
         return fitting_weights(
             source.actor.value_network, networks_of(self._learner.policy)[0], source.donors(self._env)
         )
 
     def fits(self, source: Player) -> bool:
-        return bool(self._weights(source.name))
+        if source.name not in self._fits:
+            self._fits[source.name] = bool(self._weights(source.name))
+        return self._fits[source.name] and self._learner.may_borrow()
 
     def _is_whole(self, weights: dict[str, th.Tensor]) -> bool:
         return len(weights) == len(networks_of(self._learner.policy)[0].state_dict())
@@ -69,7 +72,7 @@ class Lenders:
     @th.no_grad()
     def _judge(self, name: str, samples: ReplayBufferSamples) -> float:
         """How well its liking for an action goes with what came of it, or 0 if its values are of another task."""
-        if not self._is_whole(self._weights(name)):
+        if not (self._learner.may_borrow() and self._is_whole(self._weights(name))):
             return 0.0
         source = self._sources[name]
         network, donors = source.actor.value_network, th.as_tensor(source.donors(self._env))

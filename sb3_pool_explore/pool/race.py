@@ -10,7 +10,7 @@ from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN, Player, Score
 from sb3_pool_explore.pool.standings import Standings
 from sb3_pool_explore.system.state import State
 
-OPENINGS = 2  # the race's length
+_OPENINGS, _MOST_OPENINGS = 2, 4  # the race's length, and that while borrowed weights have yet to prove themselves
 
 
 class Race:
@@ -26,12 +26,13 @@ class Race:
 
     def review(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
         self._notice_freezing(board, learner)
+        standings = Standings(board)
         if board.is_racing:
-            self._referee(board, learner, lenders)
-        self._cast_stand_in(board, learner, lenders)
+            self._referee(board, standings, learner, lenders)
+        self._cast_stand_in(board, standings, learner, lenders)
         if board.is_exact_copy and board.teacher == board.copied == board.borrowed_from:
             board.imitation = 0.0  # a student with the teacher's own weights would only be held back
-        board.shown = _best_player(board).name
+        board.shown = _best_player(board, standings).name
 
     def _notice_freezing(self, board: Scoreboard, learner: Learner) -> None:
         """A copy's weights must not replace those that the user has just frozen."""
@@ -45,18 +46,16 @@ class Race:
             board.winner = board.winner or board.learner.name
             self.forget(board)
 
-    def _referee(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
-        standings, apprentice = Standings(board), board.apprentice
-        is_beaten = apprentice is not None and standings.gap(board.learner, apprentice).least > 0
-        board.learns_alone = not standings.is_blank()
-        if board.own_steps >= board.opening * (1 if is_beaten else OPENINGS):
+    def _referee(self, board: Scoreboard, standings: Standings, learner: Learner, lenders: Lenders) -> None:
+        board.learns_alone = not (standings.is_blank() or standings.is_fine_tuning())
+        if board.own_steps >= board.opening * _openings(board, standings):
             self._settle(board, learner, standings)
         elif lender := _next_lender(board, standings, lenders):
             self._new_apprentice(board, learner)
             board.borrowed_from = lender.name
             if lenders.lend(lender, self.copies[APPRENTICE]) and board.apprentice:
                 board.apprentice.recent, board.apprentice.laps = lender.recent, lender.laps
-        elif not apprentice and (standings.leader(board.players[1:]) or standings.explorer()):
+        elif not board.apprentice and (standings.leader(board.players[1:]) or standings.explorer()):
             self._new_apprentice(board, learner)
 
     def _settle(self, board: Scoreboard, learner: Learner, standings: Standings) -> None:
@@ -82,9 +81,9 @@ class Race:
         if had_one and board.winner != APPRENTICE:
             board.borrowed_from = None
 
-    def _cast_stand_in(self, board: Scoreboard, learner: Learner, lenders: Lenders) -> None:
+    def _cast_stand_in(self, board: Scoreboard, standings: Standings, learner: Learner, lenders: Lenders) -> None:
         """Values unlearn a lesson before they find better, so a copy that only imitates holds the teacher's level."""
-        standings, teacher, kept = Standings(board), board.source(board.teacher), board.stand_in
+        teacher, kept = board.source(board.teacher), board.stand_in
         if teacher and teacher.name != board.copied and not (kept and standings.gap(teacher, kept).least <= 0):
             self.copies[STAND_IN], board.copied = learner.copy(), teacher.name
             board.stand_in = Player(STAND_IN, teaches=True, recent=teacher.recent[-3:], laps=teacher.laps[-3:])
@@ -163,6 +162,15 @@ class Race:
             copy.load_state_dict(state[name])
 
 
+def _openings(board: Scoreboard, standings: Standings) -> int:
+    """How long the race is to last, as things stand."""
+    if board.apprentice and standings.gap(board.learner, board.apprentice).least > 0:
+        return 1
+    if board.apprentice and standings.is_fine_tuning() and not standings.leader([board.apprentice]):
+        return _MOST_OPENINGS
+    return _OPENINGS
+
+
 def _next_lender(board: Scoreboard, standings: Standings, lenders: Lenders) -> Player | None:
     """A teacher that fits and is surely ahead of any apprentice. Or else, for a start, the most promising source."""
     teacher = board.source(board.teacher)
@@ -177,8 +185,8 @@ def _record_of_apprentice(board: Scoreboard) -> Player:
     return board.apprentice if board.apprentice.laps else board.source(board.teacher) or board.apprentice
 
 
-def _best_player(board: Scoreboard) -> Player:
-    standings, best, record = Standings(board), board.learner, board.learner
+def _best_player(board: Scoreboard, standings: Standings) -> Player:
+    best = record = board.learner
     if board.apprentice and (standings.is_fine_tuning() or standings.is_safer(_record_of_apprentice(board), record)):
         best, record = board.apprentice, _record_of_apprentice(board)
     if board.stand_in and not standings.is_safer(record, board.stand_in):

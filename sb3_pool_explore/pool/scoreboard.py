@@ -14,17 +14,17 @@ _EXTRA_PLAYERS = ("apprentice", "stand_in", "relay")
 class Player:
     """The record of one who plays. In Atari an episode is one life, and its return is clipped."""
 
-    name: str
-    teaches: bool = False  # whether its actions can be imitated
-    playing: int = 0  # envs in which it is playing now
-    episodes: int = 0  # finished ones
-    dismissals: int = 0  # episodes that it had to hand over to the learner
-    steps: int = 0
-    total_return: float = 0.0
-    recent: list[float] = field(default_factory=list)
-    laps: list[float] = field(default_factory=list)  # latest returns of whole segments, and of shorter episodes
-    taught_steps: int = 0  # steps during which the learner imitated it
-    overtaken_at: int | None = None  # the step at which the learner drew level, unless it is surely behind again
+    name: str  #: As in tables and logs
+    teaches: bool = False  #: Whether its actions can be imitated
+    playing: int = 0  #: Envs in which it is playing now
+    episodes: int = 0  #: Finished ones
+    dismissals: int = 0  #: Episodes that it had to hand over to the learner
+    steps: int = 0  #: All that it has played
+    total_return: float = 0.0  #: Of its finished episodes
+    recent: list[float] = field(default_factory=list)  #: The returns of the last 20 of those
+    laps: list[float] = field(default_factory=list)  #: Latest returns of whole segments, and of shorter episodes
+    taught_steps: int = 0  #: Steps during which the learner imitated it
+    overtaken_at: int | None = None  #: The step at which the learner drew level, unless it is surely behind again
 
     @property
     def mean_return(self) -> float:
@@ -52,27 +52,27 @@ def _with_latest(window: list[float], value: float) -> list[float]:
 class Scoreboard:
     """What a :class:`Strategy` decides from, and where it notes what must survive a save."""
 
-    learner: Player = field(default_factory=lambda: Player("learner"))
-    sources: list[Player] = field(default_factory=list)
-    step: int = 0  # the model's num_timesteps
-    epsilon: float = 1.0  # the learner's scheduled epsilon; 1 before learning_starts
-    teacher: str | None = None  # the name of the source to imitate
-    imitation: float = 0.0  # the weight of that imitation
-    borrowed_from: str | None = None  # the name of the source whose weights the apprentice began with
-    apprentice: Player | None = None  # a copy of the learner that takes the pool's help, during the race
-    stand_in: Player | None = None  # a copy that only imitates
-    copied: str | None = None  # the name of the source that it imitates
-    is_exact_copy: bool = False  # whether it has that source's weights, and so nothing to learn
-    rehearses: bool = False  # whether it is learning now
-    relay: Player | None = None  # the episodes that pass from player to player
-    opening: int = 0  # the learner's own steps until its epsilon has fallen; 0 if there is no race
-    pool_steps: int = 0  # steps that the learner did not play
-    paused_steps: int = 0  # those of them that came while there was a stand-in
-    foresight: dict[str, float] = field(default_factory=dict)  # how well each lender's values fit this task
-    learns_alone: bool = True  # whether, in the race, the learner is kept to its own steps
-    winner: str | None = None  # of the race
-    shown: str = "learner"  # whose play the model's `predict` and `save` give
-    notes: dict[str, Any] = field(default_factory=dict)  # the strategy's own, as JSON values
+    learner: Player = field(default_factory=lambda: Player("learner"))  #: The model's own record
+    sources: list[Player] = field(default_factory=list)  #: In the pool's order
+    step: int = 0  #: The model's num_timesteps
+    epsilon: float = 1.0  #: The learner's scheduled epsilon; 1 before learning_starts
+    teacher: str | None = None  #: The name of the source to imitate
+    imitation: float = 0.0  #: The weight of that imitation
+    borrowed_from: str | None = None  #: The name of the source whose weights the apprentice began with
+    apprentice: Player | None = None  #: A copy of the learner that takes the pool's help, during the race
+    stand_in: Player | None = None  #: A copy that only imitates
+    copied: str | None = None  #: The name of the source that it imitates
+    is_exact_copy: bool = False  #: Whether it has that source's weights, and so nothing to learn
+    rehearses: bool = False  #: Whether it is learning now
+    relay: Player | None = None  #: The episodes that pass from player to player
+    opening: int = 0  #: The learner's own steps until its epsilon has fallen; 0 if there is no race
+    pool_steps: int = 0  #: Steps that the learner did not play
+    paused_steps: int = 0  #: Those of them that came while there was a stand-in
+    foresight: dict[str, float] = field(default_factory=dict)  #: How well each lender's values fit this task
+    learns_alone: bool = True  #: Whether, in the race, the learner is kept to its own steps
+    winner: str | None = None  #: Of the race
+    shown: str = "learner"  #: Whose play the model's `predict` and `save` give
+    notes: dict[str, Any] = field(default_factory=dict)  #: The strategy's own, as JSON values
 
     @property
     def episodes(self) -> int:
@@ -99,6 +99,7 @@ class Scoreboard:
         return self.opening > 0 and self.winner is None
 
     def source(self, name: str | None) -> Player | None:
+        """The one of that name, if any."""
         return next((source for source in self.sources if source.name == name), None)
 
     @property

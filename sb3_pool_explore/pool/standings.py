@@ -38,28 +38,29 @@ class _Scale:
     """The players' returns of one kind, and their common noise."""
 
     def __init__(self, board: Scoreboard, kind: str) -> None:
-        latest = max(_LATEST, sum(player.playing for player in board.players))
-        learning = (board.learner, board.apprentice)
-        self.samples = {
-            player: _summed(tuple(getattr(player, kind)[-latest * (player in learning) :])) for player in board.players
-        }
-        freedom = sum(max(sample.length - 1, 0) for sample in self.samples.values())
-        self.noise = math.sqrt(sum(sample.squares for sample in self.samples.values()) / max(freedom, 1)) + 1e-6
+        self._board, self._kind = board, kind
+        self._latest = max(_LATEST, board.learner.playing + board.pool_playing)
+
+    def sample(self, player: Player) -> _Sample:
+        is_learning = player is self._board.learner or player is self._board.apprentice
+        return _summed(tuple(getattr(player, self._kind)[-self._latest * is_learning :]))
+
+    @cached_property
+    def noise(self) -> float:
+        samples = [self.sample(player) for player in self._board.players if player.laps or player.recent]
+        freedom = sum(max(sample.length - 1, 0) for sample in samples)
+        return math.sqrt(sum(sample.squares for sample in samples) / max(freedom, 1)) + 1e-6
 
 
 class Standings:
     """Two players are compared by their latest episodes, or by segments until both have finished one."""
 
     def __init__(self, board: Scoreboard) -> None:
-        self._board, self._episodes = board, _Scale(board, "recent")
-
-    @cached_property
-    def _segments(self) -> _Scale:
-        return _Scale(self._board, "laps")
+        self._board, self._episodes, self._segments = board, _Scale(board, "recent"), _Scale(board, "laps")
 
     def gap(self, player: Player, other: Player, by_segment: bool = False) -> Gap:
         scale = self._episodes if player.recent and other.recent and not by_segment else self._segments
-        one, two = scale.samples[player], scale.samples[other]
+        one, two = scale.sample(player), scale.sample(other)
         if not (one.length and two.length):
             return Gap(math.nan, math.nan)
         return Gap((one.mean - two.mean) / scale.noise, math.sqrt(1 / one.length + 1 / two.length))
@@ -71,7 +72,7 @@ class Standings:
 
     def leader(self, players: list[Player]) -> Player | None:
         """Which of these is most surely ahead of the learner, if any."""
-        leads = {player: lead for player in players if (lead := self.gap(player, self._board.learner).least) > 0}
+        leads = {one: lead for one in players if (lead := self.gap(one, self._board.learner).least) > 0}
         return max(leads, key=leads.__getitem__, default=None)
 
     def explorer(self) -> Player | None:

@@ -19,6 +19,8 @@ def ucb1(mean: float, plays: int, all_plays: int, scale: float = 1.0) -> float:
 class ThesisStrategy(Strategy):
     """A source plays with a probability that falls linearly, and UCB1 picks which.
 
+    :param initial_probability: That probability at step 0.
+    :param final_probability: The one at which it stays.
     :param steps: Steps over which that probability falls, and epsilon too unless the algorithm is told otherwise.
     """
 
