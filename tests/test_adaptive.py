@@ -57,6 +57,15 @@ def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
     assert summary[-1].episodes  # it is last in the pool, and first in the queue
 
 
+def test_a_proven_leader_does_not_wait_for_a_large_pools_newcomers():
+    sources = [always(2), *(always(0) for _ in range(100))]
+    settings = IDLE | {"strategy_kwargs": {"race": False, "relays": False}}
+    leader, *others = (
+        PoolDQN("MlpPolicy", Echo(length=100), source_models=sources, **settings).learn(10_000).pool_summary()
+    )
+    assert leader.steps > sum(other.steps for other in others)
+
+
 def test_segments_find_a_teacher_and_dismiss_an_idler_before_any_episode_ends():
     env = make_vec_env(lambda: Echo(length=10**6), 8)
     model = PoolDQN("MlpPolicy", env, source_models=[always(0), always(2)], **IDLE).learn(8 * 5 * SEGMENT_STEPS)

@@ -46,7 +46,7 @@ class AdaptiveStrategy(Strategy):
             board.notes["credit"] = 0.0
             return untried
         standings = Standings(board)
-        if standings.is_fine_tuning() and generator.random() < _FAVOUR:
+        if board.own_steps < board.opening and standings.is_fine_tuning() and generator.random() < _FAVOUR:
             board.notes["credit"] = 0.0
             return board.student
         if not board.learner.turns or not _has_room(board):
@@ -88,7 +88,8 @@ class AdaptiveStrategy(Strategy):
         played = board.pool_steps - notes.get("pool_steps", board.pool_steps)
         is_welcome = standings.explorer() or standings.is_blank()
         if board.own_steps >= board.opening:
-            is_welcome = is_welcome or bool(board.apprentice or standings.leader(board.players[1:]))
+            is_leading = board.apprentice and not standings.gap(board.apprentice, board.learner).size <= 0
+            is_welcome = is_welcome or bool(is_leading or standings.leader(board.players[1:]))
         notes["credit"] = min(notes.get("credit", 0.0) + earned - played, SEGMENT_STEPS)
         notes["share"] = self.leader_share if is_welcome else _TRIAL_SHARE
         notes["step"], notes["pool_steps"] = board.step, board.pool_steps
@@ -139,6 +140,7 @@ def _most_hopeful(board: Scoreboard, standings: Standings) -> Player:
         if player is board.learner:
             return 0.0
         gap = standings.gap(player, board.learner).size
-        return ucb1(0 if math.isnan(gap) else gap, player.turns, board.episodes + 2, 0.5) if player.turns else math.inf
+        turns = player.turns or 0.5  # or else a large pool's newcomers would shut out a proven leader
+        return ucb1(0 if math.isnan(gap) else gap, turns, board.episodes + 2, 0.5)
 
     return max((one for one in board.players if not (one is board.stand_in and board.is_exact_copy)), key=hope)

@@ -10,7 +10,7 @@ from sb3_pool_explore.pool.scoreboard import Player, Scoreboard
 from sb3_pool_explore.pool.strategy import Strategy
 
 
-def ucb1(mean: float, plays: int, all_plays: int, scale: float = 1.0) -> float:
+def ucb1(mean: float, plays: float, all_plays: int, scale: float = 1.0) -> float:
     """UCB1's index (Auer et al. 2002), for returns that spread over about ``scale``."""
     return mean + scale * math.sqrt(2 * math.log(all_plays) / plays)
 
