@@ -26,10 +26,10 @@ EXAMPLES = {
 def whole_runs():
     rows = [
         [row["env"], f"{row['steps']:,}", f"{row['seconds']['python']:,.0f}"]
-        + [f"{row['speed_ratios'][way]:.2f}" for way in ("command", "zoo")]
+        + [f"{row['speed_ratios'][way]:.2f}" for way in ("command", "zoo", "100 sources")]
         for row in read_figures("whole_runs")
     ]
-    return markdown(["Env", "Steps", "Python, seconds", "Speed of the command", "Speed of the zoo"], rows)
+    return markdown(["Env", "Steps", "Python, seconds", "The command", "The zoo", "Python, 100 sources"], rows)
 
 
 def examples():

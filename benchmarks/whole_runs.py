@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import psutil
-from figures import write_figures
+from figures import read_figures, write_figures
 
 API = """
 import sys
@@ -35,7 +35,7 @@ def seconds(*arguments):
 
 if __name__ == "__main__":
     psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
-    rows = []
+    rows = {f"{row['env']}:{row['steps']}": row for row in read_figures("whole_runs")}
     for case in sys.argv[1:] or ["Acrobot-v1:50000", "Acrobot-v1:200000", "AmidarNoFrameskip-v4:150000"]:
         name, steps = case.split(":")
         command = ["-m", "sb3_pool_explore"]
@@ -46,6 +46,6 @@ if __name__ == "__main__":
             "zoo": seconds(*command, "zoo", "train", "--algo", "pool_dqn", "--env", name, "-n", steps, "--seed", "0"),
         }
         ratios = {key: round(times["python"] / value, 2) for key, value in times.items()}
-        rows.append({"env": name, "steps": int(steps), "seconds": times, "speed_ratios": ratios})
-        print(rows[-1], flush=True)
-        write_figures("whole_runs", rows)
+        rows[case] = {"env": name, "steps": int(steps), "seconds": times, "speed_ratios": ratios}
+        print(rows[case], flush=True)
+        write_figures("whole_runs", rows.values())
