@@ -9,11 +9,13 @@ import platform
 import re
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import torch as th
 
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.study.results import read_results
+from sb3_pool_explore.study.statistics import mean_interval
 from sb3_pool_explore.system.limits import core_count
 
 FOLDER = Path(os.environ.get("RESULTS_FOLDER", Path(__file__).parent / "results"))
@@ -59,6 +61,11 @@ def with_interval(estimate):
     """To two or three digits."""
     size = abs(estimate.value)
     return "{:,.{digits}f} [{:,.{digits}f}, {:,.{digits}f}]".format(*estimate, digits=(size <= 1) + (size < 10))
+
+
+def mean_over_training(runs):
+    """Across seeds, without the evaluation at step 0."""
+    return with_interval(mean_interval([fmean(run["scores"][1:]) for run in runs]))
 
 
 def curve_row(curve):

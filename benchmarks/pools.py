@@ -12,7 +12,7 @@ from statistics import fmean
 
 import numpy as np
 import torch as th
-from figures import markdown, read_figures, with_interval, write_figures
+from figures import markdown, mean_over_training, read_figures, with_interval, write_figures
 from transfer.situations import GROUPS, OLD_MODELS, RECIPES, SITUATIONS
 
 from sb3_pool_explore.envs.building import make_env
@@ -86,7 +86,7 @@ def cells(situation, rows):
     steps = np.linspace(0, situation.steps, curves.shape[1])
     reached = np.array([first_reaching(steps, curve, situation.mark) for curve in curves])
     return [
-        with_interval(mean_interval(curves[:, 1:].mean(axis=1))),
+        mean_over_training(rows),
         with_interval(mean_interval(finals)),
         "{:,.0f} [{:,.0f}, {:,.0f}]".format(*np.round(median_interval(reached), -2))
         .replace("inf", "never")
@@ -110,7 +110,7 @@ def ablation_table(names):
 
     def cell(name, method):
         runs = read_figures(result_name(name, method))
-        return with_interval(mean_interval([fmean(run["scores"][1:]) for run in runs])) if runs else ""
+        return mean_over_training(runs) if runs else ""
 
     rows = [[name, *(cell(name, one) for one in ("pool", *ablations(SITUATIONS[name])))] for name in names]
     return markdown(["Situation", "Pool", *map(str.capitalize, ABLATIONS)], [row for row in rows if any(row[2:])])

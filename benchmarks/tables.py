@@ -11,9 +11,7 @@ from pathlib import Path
 import pools
 import reach
 import speed
-from figures import markdown, read_figures, with_interval
-
-from sb3_pool_explore.study.statistics import mean_interval
+from figures import markdown, mean_over_training, read_figures
 
 DOCS = Path(__file__).parents[1] / "docs"
 EXAMPLES = {
@@ -34,8 +32,7 @@ def whole_runs():
 
 def examples():
     def cell(runs, method):
-        curves = [run["scores"] for run in runs if run["method"] == method]
-        return with_interval(mean_interval([sum(curve[1:]) / len(curve[1:]) for curve in curves]))
+        return mean_over_training([run for run in runs if run["method"] == method])
 
     rows = [
         [
