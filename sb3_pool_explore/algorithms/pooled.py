@@ -20,6 +20,7 @@ from sb3_pool_explore.pool import Pool, Scoreboard, Strategy, UCB1Callback, make
 from sb3_pool_explore.pool.lenders import Lenders
 from sb3_pool_explore.pool.scoreboard import APPRENTICE, STAND_IN
 from sb3_pool_explore.pool.summary import PoolSummary, log_pool
+from sb3_pool_explore.pool.turns import Turns
 from sb3_pool_explore.settings import Settings, as_list, layered
 from sb3_pool_explore.sources import load_source
 from sb3_pool_explore.system.files import File
@@ -148,13 +149,13 @@ class Pooled(FastQLearning):
             if pool.turns.has_news:
                 pool.race.review(board, self.learner, self._lenders)
                 pool.dismiss_the_departed()
-        self._note_rows(~pool.turns.learner_plays())
+        self._note_rows(pool.turns)
         epsilons = pool.epsilons(self.exploration_rate, self.exploration_final_eps, warming_up)
         actions, greedy = self._explore(epsilons)
         pool.act(actions, greedy, self._raw_observations(), self._last_obs, allowed, self.learner)
         return actions
 
-    def _note_rows(self, by_others: np.ndarray) -> None:
+    def _note_rows(self, turns: Turns) -> None:
         pool, replay = self.pool, self.replay_buffer
         assert replay is not None
         if not pool.board.is_racing:
@@ -162,7 +163,7 @@ class Pooled(FastQLearning):
             return
         if pool.others_rows is None or pool.others_rows.shape != replay.dones.shape:
             pool.others_rows = np.zeros(replay.dones.shape, bool)
-        pool.others_rows[replay.pos] = by_others
+        pool.others_rows[replay.pos] = ~turns.learner_plays()
 
     def _on_step(self) -> None:
         super()._on_step()

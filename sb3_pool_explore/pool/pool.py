@@ -97,7 +97,8 @@ class Pool:
         board.epsilon = 1.0 if warming_up else scheduled
         own, theirs = self.strategy.epsilons(board, scheduled, final)
         exploring = (board.learner, None if board.teacher else board.apprentice)
-        return np.where([turn.player in exploring for turn in self.turns.by_env], 1.0 if warming_up else own, theirs)
+        own = 1.0 if warming_up else own
+        return np.array([own if turn.player in exploring else theirs for turn in self.turns.by_env])
 
     def act(
         self,
@@ -115,10 +116,11 @@ class Pool:
         """
         assert self.turns is not None
         self.awaiting_credit = True
-        envs_of: dict[str, list[int]] = defaultdict(list)
-        for env, turn in enumerate(self.turns.by_env):
-            envs_of[self._runner(turn) if turn.player is self.board.relay else turn.player.name].append(env)
         board = self.board
+        runners = [self._runner(turn) if turn.player is board.relay else turn.player.name for turn in self.turns.by_env]
+        envs_of: dict[str, list[int]] = defaultdict(list)
+        for env, runner in enumerate(runners):
+            envs_of[runner].append(env)
         teacher = board.source(board.teacher if board.imitation else board.copied if board.rehearses else None)
         if teacher and self.demonstrations and self.demonstrations.teacher != teacher.name:
             self.demonstrations = None
@@ -134,9 +136,8 @@ class Pool:
                 chosen = advice[envs] if teacher and name == teacher.name else self._ask(name, raw, allowed, envs)
                 actions[envs] = np.where(greedy[envs], chosen, actions[envs])
             else:
-                mask = np.zeros_like(greedy)
-                mask[envs] = greedy[envs]
-                self.race.copies.get(name, learner).act(actions, seen, mask, allowed)
+                acting = greedy if len(envs_of) == 1 else greedy & [runner == name for runner in runners]
+                self.race.copies.get(name, learner).act(actions, seen, acting, allowed)
 
     def _runner(self, turn: Turn) -> str:
         """Who plays this step of a relay."""

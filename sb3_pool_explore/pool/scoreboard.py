@@ -100,7 +100,7 @@ class Scoreboard:
 
     def source(self, name: str | None) -> Player | None:
         """The one of that name, if any."""
-        return next((source for source in self.sources if source.name == name), None)
+        return None if name is None else next((source for source in self.sources if source.name == name), None)
 
     @property
     def student(self) -> Player:
