@@ -149,8 +149,9 @@ def table(games):
         rows.append([game + " (held out)" * (game in HELD_OUT), f"{landmark(game):,.0f}", peers[0].upper()])
         rows[-1] += [f"{median(theirs):.0f}", f"{median(ours):.1f}".replace("inf", ""), _times(medians[-1])]
         rows[-1].append(", ".join(map(_times, ratios)))
-    if reached := [ratio for ratio in medians if ratio]:
-        rows.append([f"Geometric mean of {len(reached)}", *[""] * 4, _times(geometric_mean(reached)), ""])
+    if medians:  # a game that was given up leaves only a bound
+        mean = "under " * (0 in medians) + _times(geometric_mean([ratio or 2 for ratio in medians]))
+        rows.append([f"Geometric mean of {len(medians)}", *[""] * 4, mean, ""])
     return markdown(["Game", "Landmark", "Best peer", "Its minutes", "Our minutes", "Times sooner", "By seed"], rows)
 
 
