@@ -10,10 +10,7 @@ Then it prints the table of all runs. tables.py draws them.
 """
 
 import argparse
-import csv
-import math
 import time
-from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
 import numpy as np
@@ -22,70 +19,15 @@ import torch as th
 import yaml
 from figures import FOLDER, markdown, read_figures, write_figures
 from matplotlib.ticker import ScalarFormatter
-from sb3_contrib import QRDQN
-from stable_baselines3 import DQN, PPO
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
+from peers.zoo import PEERS, WINDOW, landmark, minutes_to, peer_curve, peer_speeds, published, rival
 
-from sb3_pool_explore import PoolDQN, make_atari_vec_env, preset
+from sb3_pool_explore import PoolDQN, PoolQRDQN, make_atari_vec_env, preset
 from sb3_pool_explore.settings import with_numbers
 from sb3_pool_explore.study.pictures import panels
 
 TUNED_ON = ("Breakout", "MsPacman", "Pong", "Qbert", "RoadRunner", "Seaquest")
 HELD_OUT = ("BeamRider", "Enduro", "SpaceInvaders")
-WINDOW, N_ENVS, MOST_STEPS = 100_000, 16, 10**7
-# The zoo's settings that bear on speed and are not SB3's defaults. Epsilon is that of the first million steps.
-PEERS = {
-    "dqn": (DQN, 1, {"exploration_initial_eps": 0.5, "exploration_final_eps": 0.5, "target_update_interval": 1000}),
-    "qrdqn": (QRDQN, 1, {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1}),
-    "ppo": (PPO, 8, {"n_steps": 128, "n_epochs": 4, "batch_size": 256}),
-}
-RANDOM_STEPS = {"dqn": 100_000, "qrdqn": 50_000, "ppo": 0}  # before the first update
-
-
-def published(game):
-    """Each peer's (steps, score) pairs."""
-    with (Path(__file__).parent / "peers" / "sb3_zoo.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["game"] == game]
-    return {peer: [(int(row["steps"]), float(row["score"])) for row in rows if row["algo"] == peer] for peer in PEERS}
-
-
-def landmark(game):
-    return max(dict(curve)[1_000_000] for curve in published(game).values())
-
-
-def peer_speeds(game):
-    """Steps per second of each peer while it learns, and of SB3's DQN while it plays at random."""
-
-    def speed(peer, steps, **changes):
-        algorithm, n_envs, settings = PEERS[peer]
-        replay = {} if algorithm is PPO else {"buffer_size": 5000, "learning_starts": 40}
-        env = VecFrameStack(make_atari_env(f"ale_py:{game}NoFrameskip-v4", n_envs, 0), 4)
-        model = algorithm("CnnPolicy", env, device="cpu", **settings | replay | changes).learn(80)
-        started, before = time.process_time(), model.num_timesteps
-        model.learn(steps, reset_num_timesteps=False)
-        return round((model.num_timesteps - before) / (time.process_time() - started), 1)
-
-    speeds = {"dqn": speed("dqn", 400), "qrdqn": speed("qrdqn", 200), "ppo": speed("ppo", 1024)}
-    return speeds | {"random": speed("dqn", 2000, learning_starts=MOST_STEPS)}
-
-
-def peer_curve(game, peer, speeds):
-    """(minutes, score) pairs, at the middle of each window."""
-    curve = []
-    for end, score in published(game)[peer]:
-        random = min(end - WINDOW / 2, RANDOM_STEPS[peer])
-        curve.append(((random / speeds["random"] + (end - WINDOW / 2 - random) / speeds[peer]) / 60, score))
-    return curve
-
-
-def minutes_to(score, curve):
-    return next((minutes for minutes, found in curve if found >= score), math.inf)
-
-
-def rival(game, speeds):
-    """The fewest minutes in which a peer reaches the landmark, and which peer."""
-    return min((minutes_to(landmark(game), peer_curve(game, peer, speeds)), peer) for peer in PEERS)
+N_ENVS, MOST_STEPS = 16, 10**7
 
 
 def train(game, seed, variant, is_over):
@@ -93,7 +35,9 @@ def train(game, seed, variant, is_over):
     started, curve, scores, middle = time.process_time(), [], [], 0.0
     settings = dict(variant)
     env = make_atari_vec_env(game, N_ENVS, 1000 * seed, repeat_action_probability=settings.pop("sticky", 0.0))
-    model = PoolDQN("CnnPolicy", env, seed=seed, device="cpu", **preset(settings.pop("preset", "atari")) | settings)
+    name = settings.pop("preset", "atari")
+    algorithm = PoolQRDQN if name.endswith("qrdqn") else PoolDQN
+    model = algorithm("CnnPolicy", env, seed=seed, device="cpu", **preset(name) | settings)
 
     def watch(variables, _):
         nonlocal middle
@@ -155,6 +99,17 @@ def table(games):
     return markdown(["Game", "Landmark", "Best peer", "Its minutes", "Our minutes", "Times sooner", "By seed"], rows)
 
 
+def hour_table(games):
+    """The runs that lasted an hour, beside the zoo's DQN after five million steps."""
+    rows = []
+    for game, runs in games.items():
+        for one in (one for one in runs if one["minutes_and_scores"][-1][0] >= 60):
+            scores = [score for minutes, score in one["minutes_and_scores"] if minutes <= 60]
+            figures = one["seed"], len(scores) * WINDOW, scores[-1], dict(published(game)["dqn"])[5_000_000]
+            rows.append([game, *(f"{figure:,.0f}" for figure in figures)])
+    return markdown(["Game", "Seed", "Our steps in an hour", "Our score", "DQN's at five million steps"], rows)
+
+
 def _times(ratio):
     return f"{ratio:.1f}" if ratio else "under 2"
 
@@ -183,7 +138,7 @@ def main():
     parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3], help="none, for the table alone")
     parser.add_argument("--core", type=int, default=0)
     parser.add_argument("--minutes", type=float)
-    parser.add_argument("--variant", default="{}", help="changes, as in '{sticky: 0.25, preset: nature, gamma: 0.9}'")
+    parser.add_argument("--variant", default="{}", help="changes, as in '{sticky: 0.25, preset: pool_qrdqn}'")
     arguments = parser.parse_args()
     variant = with_numbers(yaml.safe_load(arguments.variant))
     psutil.Process().cpu_affinity([arguments.core])  # so the process's own clock is the wall time of an idle core
@@ -191,7 +146,7 @@ def main():
     for seed in arguments.seeds:
         for game in arguments.games:
             run(game, seed, variant, arguments.minutes)
-    print(table(stored_runs(variant)))
+    print(table(stored_runs(variant)), hour_table(stored_runs(variant)), sep="\n\n")
 
 
 if __name__ == "__main__":
