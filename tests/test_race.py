@@ -224,6 +224,16 @@ def test_the_next_task_has_the_same_settings_and_every_earlier_model_in_its_pool
     assert [row.name for row in third.pool_summary()] == ["earlier task", "earlier task (2)", "sign", "held"]
 
 
+def test_the_next_task_has_the_old_replay_only_if_it_is_given_it():
+    first = taught().learn(110)
+    second = first.next_task(Sign(30, 2))
+    assert second.replay_buffer.size() == 0
+    second.replay_buffer, filled = first.replay_buffer, first.replay_buffer.size()
+    replay = second.learn(100).replay_buffer
+    assert replay.size() == filled + second.num_timesteps
+    assert replay.timeouts[filled - 1]  # no return runs on from one task into the other
+
+
 def test_a_new_run_goes_on_from_values_and_keeps_the_stand_in():
     model = PoolDQN("MlpPolicy", Echo(20), source_models=always(2), learning_starts=10**6, seed=0).learn(100)
     race, board = model.pool.race, model.scoreboard
