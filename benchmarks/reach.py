@@ -5,23 +5,26 @@
 A game's landmark is the best score of the three after a million steps. A learner reaches it in the middle of the first
 100,000 steps whose training games average it. The peers' steps are read from their published curves, and their speed is
 measured just before each of our runs, on the same core. A run ends at the landmark, or once it can no longer be twice
-as soon as the best peer; with --minutes it takes that long. Finished runs are kept, so give a second core other games.
-Then it prints the table of all runs. tables.py draws them.
+as soon as the best peer; with --minutes it takes that long. Finished runs are kept and stopped ones go on, so give a
+second core other games. Then it prints the table of all runs. tables.py draws them.
 """
 
 import argparse
+import shutil
 import time
+from pathlib import Path
 from statistics import fmean, geometric_mean, median
 
 import numpy as np
 import psutil
 import torch as th
 import yaml
-from figures import FOLDER, markdown, read_figures, write_figures
+from figures import FOLDER, machine, markdown, read_figures, write_figures
 from matplotlib.ticker import ScalarFormatter
 from peers.zoo import PEERS, WINDOW, landmark, minutes_to, peer_curve, peer_speeds, published, rival
+from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_pool_explore import PoolDQN, PoolQRDQN, make_atari_vec_env, preset
+from sb3_pool_explore import PoolDQN, PoolQRDQN, ResumeCallback, make_atari_vec_env, preset
 from sb3_pool_explore.settings import with_numbers
 from sb3_pool_explore.study.pictures import panels
 
@@ -30,47 +33,55 @@ HELD_OUT = ("BeamRider", "Enduro", "SpaceInvaders")
 N_ENVS, MOST_STEPS = 16, 10**7
 
 
-def train(game, seed, variant, is_over):
-    """Our (minutes, score) pairs, from before the env is made."""
-    started, curve, scores, middle = time.process_time(), [], [], 0.0
+class Curve(BaseCallback):
+    """Our (minutes, score) pairs. The clock starts when this is made, and goes on after a resume."""
+
+    def __init__(self, game, minutes):
+        super().__init__()
+        self.game, self.limit, self.speeds = game, minutes, peer_speeds(game)
+        self.points, self.scores, self.middle, self.started = [], [], 0.0, time.process_time()
+
+    def _on_step(self):
+        self.scores.extend(info["episode"]["r"] for info in self.locals["infos"] if "episode" in info)
+        if self.num_timesteps % WINDOW == WINDOW // 2:
+            self.middle = (time.process_time() - self.started) / 60
+        if self.num_timesteps % WINDOW or not self.scores:
+            return True
+        score, self.scores = round(fmean(self.scores), 1), []
+        self.points.append((round(self.middle, 2), score))
+        print(f"{self.game} seed {self.model.seed}: {score} at step {self.num_timesteps:,}", flush=True)
+        if self.limit:
+            return self.middle < self.limit
+        return score < landmark(self.game) and self.middle <= rival(self.game, self.speeds)[0] / 2
+
+    def state_dict(self):
+        kept = {name: getattr(self, name) for name in ("speeds", "points", "scores", "middle")}
+        return kept | {"seconds": time.process_time() - self.started}
+
+    def load_state_dict(self, state):
+        vars(self).update(state, started=time.process_time() - state["seconds"])
+
+
+def make_model(game, seed, variant):
     settings = dict(variant)
     env = make_atari_vec_env(game, N_ENVS, 1000 * seed, repeat_action_probability=settings.pop("sticky", 0.0))
     name = settings.pop("preset", "atari")
     algorithm = PoolQRDQN if name.endswith("qrdqn") else PoolDQN
-    model = algorithm("CnnPolicy", env, seed=seed, device="cpu", **preset(name) | settings)
-
-    def watch(variables, _):
-        nonlocal middle
-        scores.extend(info["episode"]["r"] for info in variables["infos"] if "episode" in info)
-        if model.num_timesteps % WINDOW == WINDOW // 2:
-            middle = (time.process_time() - started) / 60
-        if model.num_timesteps % WINDOW or not scores:
-            return True
-        curve.append((round(middle, 2), round(fmean(scores), 1)))
-        scores.clear()
-        print(f"{game} seed {seed} {variant or ''}: {curve[-1][1]} at step {model.num_timesteps:,}", flush=True)
-        return not is_over(curve)
-
-    model.learn(MOST_STEPS, watch)
-    return curve, model.num_timesteps
+    return algorithm("CnnPolicy", env, seed=seed, device="cpu", **preset(name) | settings)
 
 
-def run(game, seed, variant, minutes):
+def run(game, seed, variant, minutes, checkpoints):
     words = [game, str(seed), *(f"{key}={value}" for key, value in variant.items())]
     name = "reach/" + "_".join([*words, f"{minutes:g}min"] if minutes else words)
     if read_figures(name):
         return
-    speeds = peer_speeds(game)
-
-    def is_over(curve):
-        now, score = curve[-1]
-        if minutes:
-            return now >= minutes
-        return score >= landmark(game) or now > rival(game, speeds)[0] / 2
-
-    curve, steps = train(game, seed, variant, is_over)
-    row = {"game": game, "seed": seed, "variant": variant, "steps": steps, "peer_steps_per_second": speeds}
-    write_figures(name, [row | {"minutes_and_scores": curve}], on_gpu=False)
+    folder = checkpoints / f"{name}_on_cpu_{machine()['cpu_family']}"  # one run's minutes are of one kind of core
+    curve = Curve(game, minutes)
+    model = make_model(game, seed, variant).learn(MOST_STEPS, [curve, ResumeCallback(folder, 300, {"curve": curve})])
+    row = {"game": game, "seed": seed, "variant": variant, "steps": model.num_timesteps}
+    row |= {"peer_steps_per_second": curve.speeds, "minutes_and_scores": curve.points}
+    write_figures(name, [row], on_gpu=False)
+    shutil.rmtree(folder)
 
 
 def stored_runs(variant):
@@ -139,13 +150,14 @@ def main():
     parser.add_argument("--core", type=int, default=0)
     parser.add_argument("--minutes", type=float)
     parser.add_argument("--variant", default="{}", help="changes, as in '{sticky: 0.25, preset: pool_qrdqn}'")
+    parser.add_argument("--checkpoints", type=Path, default="runs")
     arguments = parser.parse_args()
     variant = with_numbers(yaml.safe_load(arguments.variant))
     psutil.Process().cpu_affinity([arguments.core])  # so the process's own clock is the wall time of an idle core
     th.set_num_threads(1)
     for seed in arguments.seeds:
         for game in arguments.games:
-            run(game, seed, variant, arguments.minutes)
+            run(game, seed, variant, arguments.minutes, arguments.checkpoints)
     print(table(stored_runs(variant)), hour_table(stored_runs(variant)), sep="\n\n")
 
 
