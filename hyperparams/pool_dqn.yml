@@ -19,6 +19,7 @@ atari:
   cooling_steps: 1_000_000
   target_update_interval: 64
   tau: 0.04
+  held_exploration: true
   exploration_steps: 15_000
   exploration_final_eps: 0.01
   policy_kwargs:

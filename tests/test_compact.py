@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, load_source, preset
 from sb3_pool_explore.errors import InputError
-from sb3_pool_explore.networks.compact import CompactCNN, WhitenedPatches, halved
+from sb3_pool_explore.networks.compact import CompactCNN, Places, WhitenedPatches, halved
 from sb3_pool_explore.networks.forward import action_values, bind, is_standard, networks_of
 from sb3_pool_explore.networks.histogram import histogram_loss, histogram_values
 from sb3_pool_explore.networks.weights import steps_orthogonalized
@@ -50,6 +50,21 @@ def test_no_edge_of_the_picture_is_out_of_sight(size):
     CompactCNN(images(4, size))(batch).sum().backward()
     seen = size // 4 * 4
     assert batch.grad.abs().sum(dim=(0, 1))[:seen, :seen].all()
+
+
+@given(st.integers(0, 3), st.integers(0, 5), st.sampled_from([th.float32, th.bfloat16]))
+def test_places_tell_each_channels_own_spot_and_one_between_two_cells(row, column, dtype):
+    maps = th.zeros(1, 3, 4, 7, dtype=dtype)
+    maps[0, 0, row, column] = maps[0, 1, row, column : column + 2] = 10
+    rows, columns = Places(4, 7)(maps).view(2, 3).tolist()
+    assert rows == pytest.approx([row - 1.5, row - 1.5, 0], abs=0.01)
+    assert columns == pytest.approx([column / 2 - 1.5, column / 2 - 1.25, 0], abs=0.01)
+
+
+def test_a_hook_inside_a_branch_is_not_passed_over():
+    network = compact().q_net
+    network.features_extractor.cnn[-1][0][2].register_forward_hook(lambda *_: None)
+    assert not is_standard(network)
 
 
 def test_fitting_finds_the_background_and_evens_out_the_patches():

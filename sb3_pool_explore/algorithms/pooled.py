@@ -151,6 +151,8 @@ class Pooled(FastQLearning):
                 pool.dismiss_the_departed()
         self._note_rows(pool.turns)
         epsilons = pool.epsilons(self.exploration_rate, self.exploration_final_eps, warming_up)
+        if self.held_exploration:  # no player is judged on the last one's hold
+            self._holds[[turn.steps == 0 for turn in pool.turns.by_env]] = 0
         actions, greedy = self._explore(epsilons)
         pool.act(actions, greedy, self._raw_observations(), self._last_obs, allowed, self.learner)
         return actions

@@ -27,6 +27,7 @@ from sb3_pool_explore.envs.overlap import Overlapped
 from sb3_pool_explore.envs.pong.phases import DistancePhaseCallback
 from sb3_pool_explore.envs.workers import watching_workers
 from sb3_pool_explore.errors import InputError, check_format
+from sb3_pool_explore.learning.exploration import Epsilon, no_holds, random_holds, random_steps
 from sb3_pool_explore.learning.learner import Learner, checksum
 from sb3_pool_explore.learning.losses import Criterion
 from sb3_pool_explore.learning.passes import UpdateRule
@@ -70,6 +71,8 @@ class FastQLearning(OffPolicyAlgorithm):
         step, as with Muon. Rare patterns are then learned sooner.
     :param advantage_learning: From 0 to below 1: the share of an action's gap to the best that is taken off its target
         (Bellemare et al. 2016). It widens the gaps, so that noise changes fewer choices, and keeps the best policy.
+    :param held_exploration: Whether each random action is held for 1 to 100 steps, mostly few (Dabney et al. 2021).
+        It finds rewards that take a run of one action. Epsilon is still the share of random steps.
     :param overlap: Whether updates run while the envs step, as they do on a GPU. Each side gets half of the cores,
         and acting is one round of updates behind. It pays where the envs cost about as much as the updates.
     :param init_from: A source whose weights the learner starts from, for fine-tuning. The learner takes its
@@ -102,6 +105,7 @@ class FastQLearning(OffPolicyAlgorithm):
         centered_weights: bool,
         orthogonal_steps: bool,
         advantage_learning: float,
+        held_exploration: bool,
         overlap: bool,
         init_from: object,
         **sb3_arguments: Any,
@@ -109,6 +113,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.steps_per_update, self.exploration_steps = steps_per_update, exploration_steps
         self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
         self.orthogonal_steps, self.advantage_learning, self.overlap = orthogonal_steps, advantage_learning, overlap
+        self.held_exploration, self._holds = held_exploration, no_holds(0)
         is_new, sb3_arguments["_init_setup_model"] = sb3_arguments["_init_setup_model"], False
         self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
         # These are saved, so that the model needs no side files when it becomes a source.
@@ -244,6 +249,8 @@ class FastQLearning(OffPolicyAlgorithm):
         make_room(self.replay_buffer, self.n_envs, int(total_timesteps))
         if reset_num_timesteps or self._last_obs is None:
             cut_episodes(self.replay_buffer)
+        if reset_num_timesteps or len(self._holds) != self.n_envs:
+            self._holds = no_holds(self.n_envs)
         self._describe_env()
         if self._is_masked and not is_ordinary(self.replay_buffer):
             name = type(self.replay_buffer).__name__
@@ -306,10 +313,10 @@ class FastQLearning(OffPolicyAlgorithm):
         self.learner.act(actions, self._last_obs, greedy, allowed)
         return actions
 
-    def _explore(self, epsilon: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Random actions, and a mask of the envs that are to act greedily instead. Each env throws its own coin."""
-        greedy = np.random.random(self.n_envs) >= epsilon
-        return np.array([0 if is_greedy else self.action_space.sample() for is_greedy in greedy.tolist()]), greedy
+    def _explore(self, epsilon: Epsilon) -> tuple[np.ndarray, np.ndarray]:
+        if self.held_exploration:
+            return random_holds(epsilon, self.action_space, self._holds)
+        return random_steps(epsilon, self.action_space, self.n_envs)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         assert self.replay_buffer is not None
@@ -413,7 +420,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.learner.random_start = None
 
     def _excluded_save_params(self) -> list[str]:
-        own = ["learner", "_own_schedule", "_training_normalizer", "_is_masked", *_WHILE_LEARNING]
+        own = ["learner", "_own_schedule", "_training_normalizer", "_is_masked", "_holds", *_WHILE_LEARNING]
         return [*super()._excluded_save_params(), *own, "learn"]  # that is an attribute while the zoo runs it
 
     def __getstate__(self) -> Settings:

@@ -1,5 +1,6 @@
 """A network for small sprites on a still background, at a ninth of the Nature CNN's arithmetic."""
 
+from functools import partial
 from typing import cast
 
 import cv2
@@ -11,6 +12,8 @@ from torch.nn import functional as F
 
 _DAMPING = 0.3  # of the mean variance. Whitening stretches no direction that varies less than this
 _WHITE_SCALE = 0.5
+_SHARPNESS = 3.0  # so that one small sprite can outweigh all the empty cells
+_EDGE = 1.5  # the coordinate of the outermost cells
 
 
 def halved(pixels: th.Tensor) -> th.Tensor:
@@ -65,7 +68,7 @@ class WhitenedPatches(nn.Conv2d):
         return F.conv2d(self.small(observations * 255) - self.background, self.pixel_weight(), self.bias, self.stride)
 
 
-class PeaksAndPlaces(nn.Module):
+class Peaks(nn.Module):
     """Each channel's peak, which holds wherever on the screen a thing happens, and a few channels whole."""
 
     def __init__(self, whole_channels: int) -> None:
@@ -77,8 +80,33 @@ class PeaksAndPlaces(nn.Module):
         return th.cat([peaks.flatten(1), maps[:, : self.whole_channels].flatten(1)], dim=1)
 
 
+class Places(nn.Module):
+    """Where each channel is most active: the mean row and column under its softmax (Levine et al. 2016).
+
+    These are finer than a cell, and the gap between two things is linear in them.
+    """
+
+    cells: th.Tensor
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        rows, columns = (th.linspace(-_EDGE, _EDGE, side) for side in (height, width))
+        self.register_buffer("cells", th.cartesian_prod(rows, columns).T.contiguous(), persistent=False)
+
+    def forward(self, maps: th.Tensor) -> th.Tensor:
+        shares = (maps.permute(0, 2, 3, 1).flatten(1, 2) * _SHARPNESS).softmax(dim=1)
+        return (self.cells.to(maps.dtype) @ shares).flatten(1)
+
+
+class SideBySide(nn.ModuleList):
+    """Joins the features that several branches make of one input."""
+
+    def forward(self, values: th.Tensor) -> th.Tensor:
+        return th.cat([branch(values) for branch in self], dim=1)
+
+
 class CompactCNN(BaseFeaturesExtractor):
-    """Three small convolutions with pooling, which leave few weights in which to memorise replay.
+    """Three small convolutions that tell what is on the screen and where, with few weights to memorise replay in.
 
     This package's learners fit its first layer before their first update.
 
@@ -88,19 +116,12 @@ class CompactCNN(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: spaces.Box, features_dim: int = 128) -> None:
         super().__init__(observation_space, features_dim)
-        self.cnn = nn.Sequential(
-            WhitenedPatches(observation_space.shape, 16),
-            nn.MaxPool2d(2, ceil_mode=True),
-            nn.ReLU(),
-            nn.Conv2d(16, 32, 3),
-            nn.MaxPool2d(2, ceil_mode=True),
-            nn.ReLU(),
-            nn.Conv2d(32, 64, 3, padding=1),
-            nn.ReLU(),
-            PeaksAndPlaces(4),
-        )
-        with th.no_grad():
-            n_flat = self.cnn(th.zeros(1, *observation_space.shape)).shape[1]
+        shape, pool = observation_space.shape, partial(nn.MaxPool2d, 2, ceil_mode=True)
+        self.cnn = nn.Sequential(WhitenedPatches(shape, 16), pool(), nn.ReLU(), nn.Conv2d(16, 32, 3))
+        what = nn.Sequential(pool(), nn.ReLU(), nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), Peaks(4))
+        where = Places(*self.cnn(th.zeros(1, *shape)).shape[2:])
+        self.cnn.append(SideBySide([what, where]))
+        n_flat = self.cnn(th.zeros(1, *shape)).shape[1]
         self.linear = nn.Sequential(nn.Linear(n_flat, features_dim), nn.LayerNorm(features_dim), nn.ReLU())
 
     @property

@@ -17,7 +17,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_pool_explore.errors import unknown
-from sb3_pool_explore.networks.compact import WhitenedPatches
+from sb3_pool_explore.networks.compact import SideBySide, WhitenedPatches
 from sb3_pool_explore.networks.histogram import HistogramNetwork, histogram_values
 from sb3_pool_explore.networks.stacks import ACTIVATIONS, layers_of
 
@@ -119,13 +119,13 @@ def bind(network: ValueNetwork, dtype: th.dtype) -> Forward:
     layers += [th.Tensor.float, *_bind_all(head_of(network), th.float32)]
     if count := outputs_per_action(network):
         layers.append(partial(th.unflatten, dim=1, sizes=(count, -1)))
+    return partial(_in_turn, layers)
 
-    def forward(values: th.Tensor) -> th.Tensor:
-        for layer in layers:
-            values = layer(values)
-        return values
 
-    return forward
+def _in_turn(layers: list[Forward], values: th.Tensor) -> th.Tensor:
+    for layer in layers:
+        values = layer(values)
+    return values
 
 
 class Binding:
@@ -166,9 +166,9 @@ class Binding:
             self._forward = None
 
 
-def _bind_all(layers: Iterable[nn.Module], dtype: th.dtype) -> list[Forward]:
+def _bind_all(layers: Iterable[nn.Module], dtype: th.dtype, may_overwrite: bool = True) -> list[Forward]:
+    """A ReLU works in place after a layer with weights, whose gradient does not need its output."""
     bound: list[Forward] = []
-    may_overwrite = True  # the gradient of a layer with weights does not need its output
     for layer in layers:
         bound.append(th.relu_ if type(layer) is nn.ReLU and may_overwrite else _bind(layer, dtype))
         may_overwrite = type(layer) in (nn.Conv2d, nn.Linear, nn.LayerNorm)
@@ -182,6 +182,9 @@ def _bind(layer: nn.Module, dtype: th.dtype) -> Forward:
         return _convolution(layer.weight, layer, layer.stride, dtype)
     if type(layer) is nn.LayerNorm:
         return lambda values: layer.forward(values.float()).to(dtype)
+    if type(layer) is SideBySide:
+        branches = [_bind_all(layers_of(branch), dtype, may_overwrite=False) for branch in layer]
+        return lambda values: th.cat([_in_turn(branch, values) for branch in branches], dim=1)
     return layer.forward
 
 

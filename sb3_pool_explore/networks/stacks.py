@@ -8,12 +8,12 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_pool_explore.networks.compact import PeaksAndPlaces, WhitenedPatches
+from sb3_pool_explore.networks.compact import Peaks, Places, SideBySide, WhitenedPatches
 
 ACTIVATIONS = (nn.Tanh, nn.ELU, nn.GELU, nn.LeakyReLU, nn.SiLU, nn.ReLU)
 
 _POOLS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d)
-_PLAIN_LAYERS = (nn.Conv2d, nn.Linear, nn.LayerNorm, nn.Flatten, WhitenedPatches, PeaksAndPlaces, *_POOLS, *ACTIVATIONS)
+_PLAIN_LAYERS = (nn.Conv2d, nn.Linear, nn.LayerNorm, nn.Flatten, WhitenedPatches, Peaks, Places, *_POOLS, *ACTIVATIONS)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 # A `forward` that names anything but these and its layers may depend on state, or change it.
 _PLAIN_NAMES = {"F", "th", "torch", "nn", "functional", "relu", "flatten", "view", "reshape", "size", "shape"}
@@ -82,6 +82,8 @@ def _through(module: nn.Module, trace: _Trace) -> _Trace:
     if "forward" in vars(module) or any(getattr(module, hooks) for hooks in _HOOKS):
         raise _NotAStack
     if type(module) in _PLAIN_LAYERS and getattr(module, "padding_mode", "zeros") == "zeros":
+        return trace.then(module)
+    if type(module) is SideBySide and all(map(layers_of, module)):
         return trace.then(module)
     if type(module) is nn.Sequential:
         for layer in module:

@@ -18,7 +18,7 @@ from sb3_pool_explore.system.state import State
 
 COUNTERS = ("num_timesteps", "_n_updates", "_n_calls", "_episode_num", "_first_run_steps")
 _SCHEDULES = ("_current_progress_remaining", "exploration_rate")
-_OBSERVATIONS = ("_last_obs", "_last_original_obs", "_last_episode_starts")
+_IN_EPISODES = ("_last_obs", "_last_original_obs", "_last_episode_starts", "_holds")
 
 
 def identity(model: BaseAlgorithm) -> State:
@@ -43,7 +43,7 @@ def model_state(model: BaseAlgorithm, with_episodes: bool) -> State:
     assert model.env is not None
     return {
         "attributes": {name: getattr(model, name) for name in (*COUNTERS, *_SCHEDULES) if hasattr(model, name)},
-        "observations": {name: getattr(model, name) for name in _OBSERVATIONS},
+        "observations": {name: getattr(model, name) for name in _IN_EPISODES if hasattr(model, name)},
         "games": [{key: game[key] for key in "rlt" if key in game} for game in model.ep_info_buffer or ()],
         "successes": model.ep_success_buffer,
         "learner": model.learner.state_dict() if isinstance(model, FastQLearning) else policy_state(model.policy),
@@ -65,7 +65,7 @@ def load_model_state(model: BaseAlgorithm, state: State) -> None:
     else:
         load_policy_state(model.policy, state["learner"])
     if episodes_go_on := load_env_state(model.env, state["env"]):
-        vars(model).update({name: value for name, value in state["observations"].items() if name in _OBSERVATIONS})
+        vars(model).update({name: value for name, value in state["observations"].items() if name in _IN_EPISODES})
     else:
         _restart_episodes(model)
     if isinstance(model, Pooled):
