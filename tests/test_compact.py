@@ -100,6 +100,16 @@ def test_the_fast_pass_on_replays_pictures_equals_the_networks_on_whole_ones(alg
         th.testing.assert_close(action_values(network, bind(network, th.float32)(given_batch)), expected)
 
 
+def test_bf16_gives_nearly_the_outputs_and_gradients_of_fp32():
+    model = compact(device="cpu").learn(70)
+    network, batch, found = model.q_net, th.as_tensor(pictures(model, 16)), []
+    for dtype in (th.float32, th.bfloat16):
+        outputs = bind(network, dtype)(batch)
+        (gradient,) = th.autograd.grad(outputs.square().sum(), network.features_extractor.cnn[3].weight)
+        found.append((outputs.flatten(), gradient.flatten()))
+    assert all(F.cosine_similarity(*pair, dim=0) > 0.98 and not th.equal(*pair) for pair in zip(*found, strict=True))
+
+
 def test_it_learns_and_its_file_plays_alike_in_dqn_as_a_source_and_as_a_start(device):
     model = compact(gamma=0.1, n_steps=1, exploration_final_eps=0.5, learning_rate=3e-3).learn(300)
     batch = pictures(model)
