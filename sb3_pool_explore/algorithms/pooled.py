@@ -14,6 +14,7 @@ from sb3_pool_explore.algorithms.arguments import arguments_of
 from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.envs.monitors import mark_logs
 from sb3_pool_explore.envs.observations import Observations
+from sb3_pool_explore.learning.exploration import let_go
 from sb3_pool_explore.learning.passes import ImitationBatch
 from sb3_pool_explore.networks.forward import compute_dtype
 from sb3_pool_explore.pool import Pool, Scoreboard, Strategy, UCB1Callback, make_strategy
@@ -152,7 +153,7 @@ class Pooled(FastQLearning):
         self._note_rows(pool.turns)
         epsilons = pool.epsilons(self.exploration_rate, self.exploration_final_eps, warming_up)
         if self.held_exploration:  # no player is judged on the last one's hold
-            self._holds[[turn.steps == 0 for turn in pool.turns.by_env]] = 0
+            let_go(self._holds, [turn.steps == 0 for turn in pool.turns.by_env])
         actions, greedy = self._explore(epsilons)
         pool.act(actions, greedy, self._raw_observations(), self._last_obs, allowed, self.learner)
         return actions

@@ -20,6 +20,10 @@ def no_holds(n_envs: int) -> np.ndarray:
     return np.zeros((n_envs, 2), np.int64)
 
 
+def let_go(holds: np.ndarray, envs: list[bool]) -> None:
+    holds[envs] = 0
+
+
 def random_holds(epsilon: Epsilon, space: spaces.Space, holds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Advances ``holds`` by a step. They begin seldom enough that epsilon is still the share of random steps."""
     chance = epsilon / (epsilon + _MEAN_HOLD * (1 - epsilon))

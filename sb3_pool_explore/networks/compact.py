@@ -119,9 +119,9 @@ class CompactCNN(BaseFeaturesExtractor):
         shape, pool = observation_space.shape, partial(nn.MaxPool2d, 2, ceil_mode=True)
         self.cnn = nn.Sequential(WhitenedPatches(shape, 16), pool(), nn.ReLU(), nn.Conv2d(16, 32, 3))
         what = nn.Sequential(pool(), nn.ReLU(), nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), Peaks(4))
-        where = Places(*self.cnn(th.zeros(1, *shape)).shape[2:])
-        self.cnn.append(SideBySide([what, where]))
-        n_flat = self.cnn(th.zeros(1, *shape)).shape[1]
+        with th.no_grad():
+            where = Places(*self.cnn(th.zeros(1, *shape)).shape[2:])
+            n_flat = self.cnn.append(SideBySide([what, where]))(th.zeros(1, *shape)).shape[1]
         self.linear = nn.Sequential(nn.Linear(n_flat, features_dim), nn.LayerNorm(features_dim), nn.ReLU())
 
     @property

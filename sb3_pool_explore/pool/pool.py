@@ -117,10 +117,9 @@ class Pool:
         assert self.turns is not None
         self.awaiting_credit = True
         board = self.board
-        runners = [self._runner(turn) if turn.player is board.relay else turn.player.name for turn in self.turns.by_env]
         envs_of: dict[str, list[int]] = defaultdict(list)
-        for env, runner in enumerate(runners):
-            envs_of[runner].append(env)
+        for env, turn in enumerate(self.turns.by_env):
+            envs_of[self._runner(turn) if turn.player is board.relay else turn.player.name].append(env)
         teacher = board.source(board.teacher if board.imitation else board.copied if board.rehearses else None)
         if teacher and self.demonstrations and self.demonstrations.teacher != teacher.name:
             self.demonstrations = None
@@ -136,7 +135,7 @@ class Pool:
                 chosen = advice[envs] if teacher and name == teacher.name else self._ask(name, raw, allowed, envs)
                 actions[envs] = np.where(greedy[envs], chosen, actions[envs])
             else:
-                acting = greedy if len(envs_of) == 1 else greedy & [runner == name for runner in runners]
+                acting = greedy if len(envs_of) == 1 else greedy & [env in envs for env in range(len(greedy))]
                 self.race.copies.get(name, learner).act(actions, seen, acting, allowed)
 
     def _runner(self, turn: Turn) -> str:
