@@ -25,20 +25,22 @@ from peers.zoo import PEERS, WINDOW, landmark, minutes_to, peer_curve, peer_spee
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pool_explore import PoolDQN, PoolQRDQN, ResumeCallback, make_atari_vec_env, preset
+from sb3_pool_explore.runs.resuming import STATE_FILE
 from sb3_pool_explore.settings import with_numbers
 from sb3_pool_explore.study.pictures import panels
 
 TUNED_ON = ("Breakout", "MsPacman", "Pong", "Qbert", "RoadRunner", "Seaquest")
-HELD_OUT = ("BeamRider", "Enduro", "SpaceInvaders")
+HELD_OUT = ("BeamRider", "SpaceInvaders")
+SEEN_ONCE = ("Enduro",)  # it was held out, until a stall there led to changes that were screened on the others
 N_ENVS, MOST_STEPS = 16, 10**7
 
 
 class Curve(BaseCallback):
     """Our (minutes, score) pairs. The clock starts when this is made, and goes on after a resume."""
 
-    def __init__(self, game, minutes):
+    def __init__(self, game, minutes, speeds):
         super().__init__()
-        self.game, self.limit, self.speeds = game, minutes, peer_speeds(game)
+        self.game, self.limit, self.speeds = game, minutes, speeds
         self.points, self.scores, self.middle, self.started = [], [], 0.0, time.process_time()
 
     def _on_step(self):
@@ -76,7 +78,7 @@ def run(game, seed, variant, minutes, checkpoints):
     if read_figures(name):
         return
     folder = checkpoints / f"{name}_on_cpu_{machine()['cpu_family']}"  # one run's minutes are of one kind of core
-    curve = Curve(game, minutes)
+    curve = Curve(game, minutes, None if (folder / STATE_FILE).exists() else peer_speeds(game))
     model = make_model(game, seed, variant).learn(MOST_STEPS, [curve, ResumeCallback(folder, 300, {"curve": curve})])
     row = {"game": game, "seed": seed, "variant": variant, "steps": model.num_timesteps}
     row |= {"peer_steps_per_second": curve.speeds, "minutes_and_scores": curve.points}
@@ -145,7 +147,7 @@ def draw(games, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("games", nargs="*", metavar="GAME", default=sorted(TUNED_ON + HELD_OUT))
+    parser.add_argument("games", nargs="*", metavar="GAME", default=sorted(TUNED_ON + HELD_OUT + SEEN_ONCE))
     parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3], help="none, for the table alone")
     parser.add_argument("--core", type=int, default=0)
     parser.add_argument("--minutes", type=float)
