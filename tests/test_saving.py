@@ -17,6 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from sb3_pool_explore import DoubleDQN, PoolDQN, PoolQRDQN, load_source, make_atari_vec_env, preset
 from sb3_pool_explore.errors import InputError
 from sb3_pool_explore.networks.forward import networks_of
+from sb3_pool_explore.sources import finding
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -219,6 +220,17 @@ def test_a_record_goes_with_its_sources_content(cartpole_zip):
     DQN("MlpPolicy", "CartPole-v1", **SMALL | {"seed": 5}).save("agent")
     loaded = PoolDQN.load("model", make_vec_env("CartPole-v1"), source_models=["agent", "renamed"])
     assert [(row.name, row.steps) for row in loaded.pool_summary()] == [("agent", 0), ("renamed", 100)]
+
+
+@pytest.mark.cpu_only
+def test_a_model_that_names_a_starter_trains_on_when_that_has_another_network(monkeypatch):
+    env = make_atari_vec_env("Breakout")
+    settings = preset("atari") | SMALL | {"learning_starts": 1000}
+    PoolDQN("CnnPolicy", env, source_models="starter:Carnival", strategy="thesis", **settings).learn(30).save("model")
+    DoubleDQN("MlpPolicy", make_atari_vec_env("Carnival"), **SMALL).save("starters/Carnival")
+    monkeypatch.setattr(finding, "STARTER_FOLDER", Path("starters"))
+    loaded = PoolDQN.load("model", env).learn(20, reset_num_timesteps=False)
+    assert [(row.name, row.steps) for row in loaded.pool_summary()] == [("Carnival", 20)]
 
 
 def test_one_source_serves_models_on_two_devices(device, cartpole_zip):
