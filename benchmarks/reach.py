@@ -29,9 +29,8 @@ from sb3_pool_explore.runs.resuming import STATE_FILE
 from sb3_pool_explore.settings import with_numbers
 from sb3_pool_explore.study.pictures import panels
 
-TUNED_ON = ("Breakout", "MsPacman", "Pong", "Qbert", "RoadRunner", "Seaquest")
+TUNED_ON = ("Breakout", "Enduro", "MsPacman", "Pong", "Qbert", "RoadRunner", "Seaquest")
 HELD_OUT = ("BeamRider", "SpaceInvaders")
-SEEN_ONCE = ("Enduro",)  # it was held out, until a stall there led to changes that were screened on the others
 N_ENVS, MOST_STEPS = 16, 10**7
 
 
@@ -147,7 +146,7 @@ def draw(games, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("games", nargs="*", metavar="GAME", default=sorted(TUNED_ON + HELD_OUT + SEEN_ONCE))
+    parser.add_argument("games", nargs="*", metavar="GAME", default=sorted(TUNED_ON + HELD_OUT))
     parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3], help="none, for the table alone")
     parser.add_argument("--core", type=int, default=0)
     parser.add_argument("--minutes", type=float)

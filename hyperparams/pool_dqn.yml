@@ -15,8 +15,8 @@ atari:
   dueling: true
   advantage_learning: 0.7
   orthogonal_steps: true
-  learning_rate: 1.0e-3
-  cooling_steps: 1_000_000
+  learning_rate: 1.5e-3
+  cooling_steps: 50_000
   target_update_interval: 64
   tau: 0.04
   held_exploration: true

@@ -187,5 +187,5 @@ def test_register_serves_a_users_script_and_leaves_other_algorithms_alone():
 
 def test_large_batch_is_the_atari_preset_four_times_as_wide():
     wide = {"batch_size": 256, "steps_per_update": 64, "learning_starts": 8000, "exploration_steps": 60_000}
-    wide |= {"cooling_steps": 4_000_000, "target_update_interval": 256}
+    wide |= {"cooling_steps": 200_000, "target_update_interval": 256}
     assert preset("large_batch") == preset("atari") | wide
