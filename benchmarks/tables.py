@@ -49,6 +49,7 @@ def examples():
 
 TABLES = {
     "reach": lambda: reach.table(reach.stored_runs({})),
+    "hour": lambda: reach.hour_table(reach.stored_runs({})),
     "speed without bf16": lambda: speed.table(read_figures("speed_without_bf16")),
     "whole runs": whole_runs,
     "examples": examples,
