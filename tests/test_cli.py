@@ -22,6 +22,8 @@ from sb3_pool_explore.cli import main, options
 from sb3_pool_explore.cli.progress import ProgressBar
 from sb3_pool_explore.runs import evaluation
 from sb3_pool_explore.runs.evaluation import Evaluator
+from sb3_pool_explore.sources.finding import expand
+from sb3_pool_explore.study.results import read_results
 
 
 def test_help_does_not_import_torch():
@@ -85,10 +87,34 @@ def test_a_stopped_run_goes_on_from_its_folder_alone(number, monkeypatch, cartpo
     assert [point["loss"] for point in resumed["trace"]] == [point["loss"] for point in unbroken["trace"]]
 
 
+def test_compare_adds_the_run_that_no_pool_gives_and_goes_on_with_it_after_a_stop(capsys, monkeypatch):
+    command = ["train", "CartPole-v1", "--steps", "640", "--seed", "3"]
+    assert main([*command, "--out", "alone"]) == 0
+
+    def stop_the_second(bar):
+        if bar.num_timesteps == 550 and not bar.model.scoreboard.sources:
+            raise KeyboardInterrupt
+        return True
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ProgressBar, "_on_step", stop_the_second)
+        assert main([*command, "--sources", "held", "--compare"]) == 130
+    assert "--resume runs/CartPole-v1_1\n" in capsys.readouterr().out
+    assert main(["train", "--resume", "runs/CartPole-v1_1"]) == 0
+    assert "the same without the pool" in capsys.readouterr().out
+    pooled, control = model_in("runs/CartPole-v1_1"), model_in("runs/CartPole-v1_1/without_pool")
+    assert np.array_equal(weights(control), weights(model_in("alone/CartPole-v1_1")))
+    assert pooled.num_timesteps == 640 and pooled.pool_summary()[0].steps
+    assert expand("runs/CartPole-v1_1") == [str(Path("runs/CartPole-v1_1/CartPole-v1.zip").absolute())]
+    assert len(read_results(Path("runs")).methods) == 2
+    assert main(["train", "--compare", "--resume", "runs/CartPole-v1_1/CartPole-v1.zip"]) == 2
+    assert "needs a new run" in capsys.readouterr().err
+
+
 def test_a_folder_can_be_made_longer_but_not_another_run(capsys):
     assert main(["train", "CartPole-v1", "--steps", "32"]) == 0
     resume = ["--resume", "runs/CartPole-v1_1"]
-    for other in ("Acrobot-v1", "--seed 1", "--n-envs 2", "--preset thesis"):
+    for other in ("Acrobot-v1", "--seed 1", "--n-envs 2", "--preset thesis", "--compare"):
         assert main(["train", *other.split(), *resume]) == 2
         assert "began with another" in capsys.readouterr().err
     assert main(["train", "CartPole-v1", "--steps", "64", "--seed", "0", *resume]) == 0
@@ -165,6 +191,7 @@ def test_games_without_a_time_limit_end(monkeypatch):
         ("train CartPole-v1 --sources nowhere.zip", "nowhere.zip"),
         ("train Breakout --distance manhattan --n-envs 1", "only on Pong"),
         ("train CartPole-v1 --preset tesis", "Did you mean 'thesis'"),
+        ("train CartPole-v1 --compare", "Give --sources"),
         ("train", "Name the game"),
         ("train CartPole-v1 --resume nowhere", "no file or folder"),
         ("train CartPole-v1 --resume .", "settings.json"),

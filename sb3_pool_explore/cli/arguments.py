@@ -41,6 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     train.add_argument("game", nargs="?", help="an Atari game, such as Breakout, or a Gymnasium id or module:Env-v0")
     train.add_argument("--steps", type=count, help="train for this many steps, however long it takes")
     train.add_argument("--sources", nargs="*", help=f"{_SOURCES} (default on Atari: starter; give none for no pool)")
+    train.add_argument("--compare", action="store_true", help="then make the same run without the pool, and show both")
     train.add_argument("--strategy", choices=["adaptive", "thesis"], help="who plays when (default: adaptive)")
     train.add_argument("--preset", help="pool_dqn (default), nature, large_batch, thesis or pong_paper")
     train.add_argument("--algo", help="pool_dqn (default), double_dqn or pool_qrdqn")
@@ -49,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--set", nargs="+", action="extend", default=[], metavar="KEY=VALUE", help="as in gamma=0.9 env_kwargs.size=8"
     )
     train.add_argument(
-        "--evaluations", type=count, help="this many, at even steps (default: as 3%% of the time allows)"
+        "--evaluations", type=count, help="this many, at even steps (default: as 2%% of the time allows)"
     )
     train.add_argument("--distance", nargs="?", const="arrival", metavar="METRIC", help="add Pong's distance reward")
     train.add_argument(

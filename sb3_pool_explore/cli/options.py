@@ -16,7 +16,9 @@ from sb3_pool_explore.settings.reading import assigned
 from sb3_pool_explore.sources.archive import read_archive
 
 DEFAULT_SECONDS = 240  # of training; start-up and the final games fit in the rest of five minutes
+_COMPARED_SHARE = 0.4  # of that time, for each of two runs
 FINAL_GAMES = 10
+WITHOUT_POOL = "without_pool"  # in a run's folder, that of the run it is compared with
 SAVED_TASK = "command_task"  # the attribute in which a model keeps its env's id and settings
 
 _DISTANCE_REWARD = "sb3_pool_explore.envs.PongDistanceReward"
@@ -36,6 +38,8 @@ def new_spec(options: Namespace) -> RunSpec:
     settings = _with_options(layered(settings, others), options, env_id)
     if options.strategy == "thesis" and settings.get("source_models"):
         settings |= ThesisStrategy().defaults()
+    if options.compare and not settings.get("source_models"):
+        raise InputError("--compare sets a pool against none, and this run has no pool. Give --sources.")
     return _spec(env_id, algo, settings, options, seed=0)
 
 
@@ -43,6 +47,8 @@ def spec_from_model(options: Namespace, saved: SavedModel) -> RunSpec:
     """The algorithm's settings are the file's. So are the env's, if the command saved it for the same game."""
     if options.algo not in (None, saved.algo):
         raise InputError(f"{saved.path} goes on as {saved.algo}. Leave out --algo.")
+    if options.compare:
+        raise InputError(f"--compare needs a new run. Leave out --resume, and add --set init_from={saved.path}.")
     env_id, env_settings = _task(saved.data, options, options.preset)
     settings = env_settings | saved.settings()
     settings["n_timesteps"] = entry_for(env_id, preset_file(options.preset or "pool_dqn"))["n_timesteps"]
@@ -66,6 +72,7 @@ def resumed_spec(options: Namespace) -> RunSpec:
         "--preset": options.preset in (None, spec.preset),
         "--algo": options.algo in (None, spec.algo),
         "--evaluations": options.evaluations in (None, spec.evaluations),
+        "--compare": not options.compare or (options.resume / WITHOUT_POOL).is_dir(),
         "--set or --conf-file": not (options.set or options.conf_file),
         "--n-envs or --distance": env_settings_of(settings) == env_settings_of(spec.settings),
     }
@@ -149,4 +156,5 @@ def _spec(env_id: str, algo: str, settings: Settings, options: Namespace, seed: 
         "eval_episodes": FINAL_GAMES,
     }
     has_length = options.steps or "n_timesteps" in _file_settings(options, env_id) | assigned(options.set, {})
-    return RunSpec.checked(fields | {"seconds": None if has_length else DEFAULT_SECONDS})
+    seconds = DEFAULT_SECONDS * (_COMPARED_SHARE if options.compare else 1)
+    return RunSpec.checked(fields | {"seconds": None if has_length else seconds})

@@ -4,9 +4,10 @@ import shlex
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from sb3_pool_explore.algorithms.pooled import Pooled
-from sb3_pool_explore.cli.options import SAVED_TASK, new_spec, resumed_spec, spec_from_model
+from sb3_pool_explore.cli.options import SAVED_TASK, WITHOUT_POOL, new_spec, resumed_spec, spec_from_model
 from sb3_pool_explore.cli.progress import ProgressBar
 from sb3_pool_explore.runs.run import Run
 from sb3_pool_explore.runs.spec import env_settings_of
@@ -16,30 +17,49 @@ from sb3_pool_explore.study.statistics import Estimate, mean_interval
 from sb3_pool_explore.study.tables import as_text
 from sb3_pool_explore.system.files import new_folder
 
-_CONTROLS = {"uniform random": "uniform", "held random": "held"}
+_RANDOM_PLAYERS = {"uniform random": "uniform", "held random": "held"}
+_LEARNER, _CONTROL = "the learner", "the same without the pool"
+
+
+class _Curve(NamedTuple):
+    """What is kept of a run, so that its replay is freed before the next begins."""
+
+    points: list[tuple[int, float]]
+    last_step: int
 
 
 def train(options: Namespace) -> None:
     run, folder = _open(options)
-    setattr(run.model, SAVED_TASK, {"env_id": run.spec.env_id, "settings": env_settings_of(run.spec.settings)})
-    try:
-        with closing(ProgressBar(run.recorder)) as bar:
-            run.execute(folder, [bar])
-    except (KeyboardInterrupt, SystemExit):
-        _draw(run, {}, folder)
-        trust = " --trust" if needing_trust(run.spec.settings) else ""
-        print(f"Stopped after {run.model.num_timesteps:,} steps. To go on:")
-        print(f"  sb3-pool train {shlex.quote(run.spec.env_id)} --resume {shlex.quote(str(folder))}{trust}")
-        raise
-    print(f"Saved {run.model_file(folder)} after {run.model.num_timesteps:,} steps.")
+    spec, evaluator = run.spec, run.evaluator
+    curves, scores = dict[str, _Curve](), dict[str, Estimate]()
+
+    def finish(player: str, run: Run, own_folder: Path) -> None:
+        setattr(run.model, SAVED_TASK, {"env_id": spec.env_id, "settings": env_settings_of(spec.settings)})
+        try:
+            with closing(ProgressBar(run.recorder)) as bar:
+                run.execute(own_folder, [bar])
+        except (KeyboardInterrupt, SystemExit):
+            _draw(spec.model_name, curves | {player: _curve(run)}, scores, folder)
+            trust = " --trust" if needing_trust(spec.settings) else ""
+            print(f"Stopped after {run.model.num_timesteps:,} steps. To go on:")
+            print(f"  sb3-pool train {shlex.quote(spec.env_id)} --resume {shlex.quote(str(folder))}{trust}")
+            raise
+        print(f"Saved {run.model_file(own_folder)} after {run.model.num_timesteps:,} steps.")
+        curves[player], scores[player] = _curve(run), mean_interval(run.recorder.evaluations[-1]["scores"])
+
+    finish(_LEARNER, run, folder)
     if isinstance(run.model, Pooled):
         print(f"\n{run.model.pool_summary()}\n")
-    scores = {"the learner": mean_interval(run.recorder.evaluations[-1]["scores"])}
-    with closing(run.evaluator.env):
-        scores |= {label: mean_interval(run.evaluator(player)) for label, player in _CONTROLS.items()}
-    heading = f"score of {run.spec.eval_episodes} games [95%]"
+    del run
+    if (folder / WITHOUT_POOL).is_dir():
+        print("The same run without the pool:", flush=True)
+        control = spec.model_copy(update={"settings": spec.settings | {"source_models": []}})
+        finish(_CONTROL, Run(control), folder / WITHOUT_POOL)
+    with closing(evaluator.env):
+        scores |= {label: mean_interval(evaluator(player)) for label, player in _RANDOM_PLAYERS.items()}
+    heading = f"score of {spec.eval_episodes} games [95%]"
     print(as_text([{"player": label, heading: score} for label, score in scores.items()]))
-    print(f"\nDrew {_draw(run, scores, folder)}")
+    print(f"\nDrew {_draw(spec.model_name, curves, scores, folder)}")
 
 
 def _open(options: Namespace) -> tuple[Run, Path]:
@@ -51,21 +71,26 @@ def _open(options: Namespace) -> tuple[Run, Path]:
         saved = SavedModel.read(options.resume)
         run = Run(spec_from_model(options, saved))
         saved.restore(run.model)
-    return run, new_folder(options.out, run.spec.model_name)
+    folder = new_folder(options.out, run.spec.model_name)
+    if options.compare:
+        (folder / WITHOUT_POOL).mkdir()
+    return run, folder
 
 
-def _draw(run: Run, scores: dict[str, Estimate], folder: Path) -> Path:
-    figure, (axis,) = panels([run.spec.model_name], "steps", "score of a whole game")
-    points = [point for point in run.recorder.trace if point["score"] is not None]
-    steps, training_scores = ([point[key] for point in points] for key in ("step", "score"))
-    axis.plot(steps, training_scores, marker=".", label="the learner, while training")
-    if final := scores.get("the learner"):
-        spread = final.high - final.value
-        axis.errorbar(
-            run.model.num_timesteps, final.value, spread, fmt="o", color="C1", label="the learner, at the end"
-        )
-        for label, style in zip(_CONTROLS, ("--", ":"), strict=True):
-            axis.axhline(scores[label].value, color="0.5", linestyle=style, label=label)
+def _curve(run: Run) -> _Curve:
+    points = [(point["step"], point["score"]) for point in run.recorder.trace if point["score"] is not None]
+    return _Curve(points, run.model.num_timesteps)
+
+
+def _draw(title: str, curves: dict[str, _Curve], scores: dict[str, Estimate], folder: Path) -> Path:
+    figure, (axis,) = panels([title], "steps", "score of a whole game")
+    for player, (points, last_step) in curves.items():
+        (line,) = axis.plot([step for step, _ in points], [score for _, score in points], marker=".", label=player)
+        if final := scores.get(player):
+            axis.errorbar(last_step, final.value, final.high - final.value, fmt="o", color=line.get_color())
+    for player, style in zip(_RANDOM_PLAYERS, ("--", ":"), strict=True):
+        if player in scores:
+            axis.axhline(scores[player].value, color="0.5", linestyle=style, label=player)
     axis.legend(frameon=False)
     figure.savefig(folder / "curve.png", dpi=100)
     return folder / "curve.png"

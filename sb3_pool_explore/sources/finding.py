@@ -59,8 +59,8 @@ def _models_in(folder: Path) -> list[Path]:
         return [folder]
     entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     files = [entry for entry in entries if entry.is_file() and _is_model_file(entry)]
-    if (folder / "settings.json").is_file() and len(files) == 2:
-        files = [file for file in files if file.name != BEST_MODEL]
+    if (folder / "settings.json").is_file() and len(files) == 2 and folder / BEST_MODEL in files:
+        return [file for file in files if file.name != BEST_MODEL]
     settings = settings_folders(folder)
     if len(settings) == 1 and any(max(_finality(file, settings[0].name)) for file in files):
         return [max(files, key=lambda file: _finality(file, settings[0].name))]
