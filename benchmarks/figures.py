@@ -1,7 +1,4 @@
-"""Keeps a benchmark's figures in results/, with the machine that they come from.
-
-python benchmarks/figures.py runs/STUDY     keeps a study's curves
-"""
+"""Keeps a benchmark's figures in results/, with the machine that they come from."""
 
 import json
 import os
@@ -14,8 +11,8 @@ from statistics import fmean
 import torch as th
 
 from sb3_pool_explore.networks.forward import compute_dtype
-from sb3_pool_explore.study.results import read_results
 from sb3_pool_explore.study.statistics import mean_interval
+from sb3_pool_explore.system.files import atomic_write
 from sb3_pool_explore.system.limits import core_count
 
 FOLDER = Path(os.environ.get("RESULTS_FOLDER", Path(__file__).parent / "results"))
@@ -40,9 +37,9 @@ def machine():
 def write_figures(name, rows, on_gpu=HAS_GPU):
     """A row per line. A GPU's figures get a file of their own."""
     file = FOLDER / f"{name}{'_gpu' * on_gpu}.json"
-    file.parent.mkdir(parents=True, exist_ok=True)
     lines = ",\n  ".join(map(json.dumps, rows))
-    file.write_text(f'{{"machine": {json.dumps(machine())},\n "rows": [\n  {lines}\n]}}\n')
+    with atomic_write(file) as stream:
+        stream.write(f'{{"machine": {json.dumps(machine())},\n "rows": [\n  {lines}\n]}}\n'.encode())
     print(f"Wrote {file}")
 
 
@@ -66,13 +63,3 @@ def with_interval(estimate):
 def mean_over_training(runs):
     """Across seeds, without the evaluation at step 0."""
     return with_interval(mean_interval([fmean(run["scores"][1:]) for run in runs]))
-
-
-def curve_row(curve):
-    row = {"task": curve.task, "method": curve.method, "run": curve.name, "steps": curve.steps.astype(int).tolist()}
-    return row | {"seconds": curve.seconds.round(1).tolist(), "scores": curve.scores.round(2).tolist()}
-
-
-if __name__ == "__main__":
-    study = Path(sys.argv[1])
-    write_figures(study.absolute().name, [curve_row(curve) for curve in read_results(study).curves])

@@ -13,5 +13,4 @@ else
 fi
 pytest -q -m gpu --ignore tests/test_learning.py
 python benchmarks/speed.py no-pool pool-12 name-changed sb3-16-subprocesses large-batch
-sb3-pool study benchmarks/studies/pong_18.yml --out runs/pong_18 --workers 1 # runs that share the GPU slow each other
-python benchmarks/figures.py runs/pong_18
+python benchmarks/curves.py benchmarks/studies/pong_18.yml

@@ -73,7 +73,7 @@ def _read_study(folder: Path) -> Results:
     for run in manifest["runs"]:
         if run not in unfinished:
             _, task, method, seed = run.split("/")
-            results.curves.append(_run_curve(task, method, seed, folder / run))
+            results.curves.append(run_curve(task, method, seed, folder / run))
     if unfinished:
         results.notes.append(
             f"{len(unfinished)} runs failed or are unfinished, and are left out: {', '.join(unfinished[:5])}."
@@ -81,7 +81,7 @@ def _read_study(folder: Path) -> Results:
     return results
 
 
-def _run_curve(task: str, method: str, name: str, run: Path) -> Curve:
+def run_curve(task: str, method: str, name: str, run: Path) -> Curve:
     result = json.loads((run / "result.json").read_bytes())
     rows = [(point["step"], np.mean(point["scores"]), point["seconds"]) for point in result["evaluations"]]
     steps, scores, seconds = np.array(rows).T
@@ -93,7 +93,7 @@ def _read_logs(folder: Path) -> Results:
     results = Results(folder.absolute().name, "", [])
     for names, run in named_runs(folder).items():
         if (run / "result.json").is_file():
-            results.curves.append(_run_curve(*names, run))
+            results.curves.append(run_curve(*names, run))
         else:
             results.notes.append(f"{run.name} is left out: it has not finished.")
     for run in sorted({log.parent for name in ("evaluations.npz", "*monitor.csv") for log in folder.rglob(name)}):
