@@ -12,6 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_parameters_by_name, obs_as_tensor, polyak_update
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.nn.utils import parameters_to_vector
 
 from sb3_pool_explore.envs.masks import best_allowed
 from sb3_pool_explore.envs.observations import Observations, take
@@ -156,7 +157,8 @@ class Learner:
 
 
 def checksum(policy: BasePolicy) -> float:
-    return float(policy.parameters_to_vector().sum())
+    """Of the online network alone, since a target that trails it drifts by rounding."""
+    return float(parameters_to_vector(networks_of(policy)[0].parameters()).detach().cpu().numpy().sum())
 
 
 def is_finite(policy: BasePolicy) -> bool:
