@@ -20,7 +20,7 @@ from stable_baselines3 import DQN, PPO
 from sb3_pool_explore import PoolDQN
 from sb3_pool_explore.cli import main, options
 from sb3_pool_explore.cli.progress import ProgressBar
-from sb3_pool_explore.runs import evaluation
+from sb3_pool_explore.runs import evaluation, recorder
 from sb3_pool_explore.runs.evaluation import Evaluator
 from sb3_pool_explore.sources.finding import expand
 from sb3_pool_explore.study.results import read_results
@@ -50,6 +50,15 @@ def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch)
     first = "runs/CartPole-v1_1/CartPole-v1.zip"
     assert main(["train", "CartPole-v1", "--resume", first, "--steps", "16"]) == 0
     assert 0 < PoolDQN.load(first).num_timesteps == PoolDQN.load(first.replace("_1", "_2")).num_timesteps - 16 < 50_000
+
+
+@pytest.mark.parametrize("most_share", [0, 100])
+def test_default_evaluations_wait_for_the_first_update_and_are_broken_off_if_too_long(most_share, monkeypatch):
+    monkeypatch.setattr(recorder, "_MOST_SHARE", most_share)
+    assert main(["train", "CartPole-v1", "--steps", "640"]) == 0
+    *early, last = json.loads(Path("runs/CartPole-v1_1/result.json").read_text())["evaluations"]
+    assert len(last["scores"]) == 10 and bool(early) == bool(most_share)
+    assert all(evaluation["step"] > 500 for evaluation in early)
 
 
 def model_in(folder):

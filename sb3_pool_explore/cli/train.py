@@ -4,7 +4,6 @@ import shlex
 from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
 
 from sb3_pool_explore.algorithms.pooled import Pooled
 from sb3_pool_explore.cli.options import SAVED_TASK, WITHOUT_POOL, new_spec, resumed_spec, spec_from_model
@@ -20,12 +19,7 @@ from sb3_pool_explore.system.files import new_folder
 _RANDOM_PLAYERS = {"uniform random": "uniform", "held random": "held"}
 _LEARNER, _CONTROL = "the learner", "the same without the pool"
 
-
-class _Curve(NamedTuple):
-    """What is kept of a run, so that its replay is freed before the next begins."""
-
-    points: list[tuple[int, float]]
-    last_step: int
+_Curve = list[tuple[int, float]]  # steps and scores
 
 
 def train(options: Namespace) -> None:
@@ -45,12 +39,13 @@ def train(options: Namespace) -> None:
             print(f"  sb3-pool train {shlex.quote(spec.env_id)} --resume {shlex.quote(str(folder))}{trust}")
             raise
         print(f"Saved {run.model_file(own_folder)} after {run.model.num_timesteps:,} steps.")
-        curves[player], scores[player] = _curve(run), mean_interval(run.recorder.evaluations[-1]["scores"])
+        scores[player] = mean_interval(run.recorder.evaluations[-1]["scores"])
+        curves[player] = [*_curve(run), (run.model.num_timesteps, scores[player].value)]
 
     finish(_LEARNER, run, folder)
     if isinstance(run.model, Pooled):
         print(f"\n{run.model.pool_summary()}\n")
-    del run
+    del run  # and its replay
     if (folder / WITHOUT_POOL).is_dir():
         print("The same run without the pool:", flush=True)
         control = spec.model_copy(update={"settings": spec.settings | {"source_models": []}})
@@ -78,16 +73,15 @@ def _open(options: Namespace) -> tuple[Run, Path]:
 
 
 def _curve(run: Run) -> _Curve:
-    points = [(point["step"], point["score"]) for point in run.recorder.trace if point["score"] is not None]
-    return _Curve(points, run.model.num_timesteps)
+    return [(point["step"], point["score"]) for point in run.recorder.trace if point["score"] is not None]
 
 
 def _draw(title: str, curves: dict[str, _Curve], scores: dict[str, Estimate], folder: Path) -> Path:
     figure, (axis,) = panels([title], "steps", "score of a whole game")
-    for player, (points, last_step) in curves.items():
+    for player, points in curves.items():
         (line,) = axis.plot([step for step, _ in points], [score for _, score in points], marker=".", label=player)
         if final := scores.get(player):
-            axis.errorbar(last_step, final.value, final.high - final.value, fmt="o", color=line.get_color())
+            axis.errorbar(*points[-1], final.high - final.value, fmt="o", color=line.get_color())
     for player, style in zip(_RANDOM_PLAYERS, ("--", ":"), strict=True):
         if player in scores:
             axis.axhline(scores[player].value, color="0.5", linestyle=style, label=player)

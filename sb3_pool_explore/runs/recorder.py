@@ -18,6 +18,7 @@ from sb3_pool_explore.system.state import State
 TRACE_POINTS = 50
 
 _SCORING_SHARE = 0.02  # of the time, for the evaluations of a run that has no set number of them
+_MOST_SHARE = 0.05  # of such a run's whole time, for one of them: a poor player may hide until the game's time limit
 _STATE = ("evaluations", "trace", "first_step", "_losses", "_scoring_seconds")
 
 
@@ -73,11 +74,15 @@ class Recorder(BaseCallback):
     def evaluate(self) -> None:
         self._evaluate(len(self.evaluations) if self._spec.evaluations else 0, self._spec.eval_episodes)
 
-    def _evaluate(self, trial: int, games: int) -> list[float]:
+    def _evaluate(self, trial: int, games: int, most_seconds: float = math.inf) -> list[float]:
         seconds, paused = self.seconds, time.perf_counter()
+
+        def is_over() -> bool:
+            return self._is_stopping() or time.perf_counter() - paused > most_seconds
+
         try:
             with generators_kept(self.model):
-                scores = self._evaluator(self.model, trial, games, self._is_stopping)
+                scores = self._evaluator(self.model, trial, games, is_over)
             self._on_score(fmean(scores))
             self.evaluations.append({"step": self.model.num_timesteps, "seconds": seconds, "scores": scores})
             return scores
@@ -90,9 +95,11 @@ class Recorder(BaseCallback):
         assert self.model.ep_info_buffer is not None
         is_shown = getattr(self.model, "best_policy", self.model.policy) is self.model.policy
         scores = [game["r"] for game in self.model.ep_info_buffer if is_shown]
-        if not self._spec.evaluations and self.progress < 1 and self._scoring_seconds <= _SCORING_SHARE * self.seconds:
+        has_time = self.progress < 1 and self._scoring_seconds <= _SCORING_SHARE * self.seconds
+        if not self._spec.evaluations and has_time and (self.model._n_updates or not is_shown):
             with suppress(Interrupted):
-                evaluated = self._evaluate(1 + len(self.trace), games=self._evaluator.env.num_envs)
+                most_seconds = _MOST_SHARE * self.seconds / self.progress
+                evaluated = self._evaluate(1 + len(self.trace), self._evaluator.env.num_envs, most_seconds)
                 scores = scores or evaluated
         sources = self.model.pool.board.sources if isinstance(self.model, Pooled) else []
         point = {"step": self.num_timesteps, "loss": _mean(self._losses), "score": _mean(scores)}
