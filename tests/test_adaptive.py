@@ -12,7 +12,9 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_pool_explore import PoolDQN, PoolQRDQN, preset
-from sb3_pool_explore.pool.scoreboard import SEGMENT_STEPS
+from sb3_pool_explore.pool.adaptive import AdaptiveStrategy
+from sb3_pool_explore.pool.scoreboard import SEGMENT_STEPS, Player, Scoreboard
+from sb3_pool_explore.pool.standings import Standings
 
 IDLE = {"learning_starts": 10**6, "exploration_final_eps": 0, "seed": 0}  # the learner plays at random
 
@@ -55,6 +57,42 @@ def test_a_large_useless_pool_takes_few_steps_and_teaches_nothing():
     assert not summary.helpers
     assert summary[-1].name == "held"
     assert summary[-1].episodes  # it is last in the pool, and first in the queue
+
+
+@pytest.mark.parametrize("windfalls", [1, 2])
+def test_one_lucky_episode_earns_another_turn_at_once_and_only_a_second_makes_a_teacher(windfalls):
+    class Lottery(Echo):
+        """Returns are noise, but for the first episodes in which every action is 7."""
+
+        left, sevens = windfalls, 0
+
+        def step(self, action):
+            observation, _, over, cut, info = super().step(action)
+            self.sevens = self.sevens * (self.t > 1) + (action == 7)
+            wins = self.sevens == self.length and self.left > 0
+            self.left -= wins
+            return observation, self.np_random.random() + 100 * wins, over, cut, info
+
+    sources = [always(action) for action in range(7, 17)]
+    model = PoolDQN("MlpPolicy", Lottery(20, 20), source_models=sources, **IDLE).learn(20 * 16)
+    assert model.scoreboard.sources[0].episodes > 1
+    assert [helper.name for helper in model.pool_summary().helpers] == ["always_7"] * (windfalls - 1)
+
+
+def test_a_lead_that_stays_unsure_does_not_keep_the_learner_waiting():
+    steady = Player("steady", teaches=True, episodes=2, recent=[0.6] * 2)
+    board = Scoreboard(Player("learner", episodes=4, recent=[0.0, 0.0, 0.0, 1.0]), [steady], notes={"credit": -1})
+    assert AdaptiveStrategy().choose(board, None) is steady
+    steady.episodes, steady.recent, board.notes["credit"] = 5, [0.6] * 5, -1
+    assert AdaptiveStrategy().choose(board, None) is board.learner
+
+
+def test_the_first_and_shortest_episodes_of_many_envs_are_no_mark_for_an_explorer():
+    held = Player("held", episodes=1, recent=[9.0])
+    board = Scoreboard(Player("learner", playing=8, episodes=2, recent=[1.0, 2.0]), [held])
+    assert Standings(board).explorer() is None
+    board.learner.episodes = 8
+    assert Standings(board).explorer() is held
 
 
 def test_a_proven_leader_does_not_wait_for_a_large_pools_newcomers():
@@ -115,6 +153,13 @@ def test_a_new_learner_takes_over_its_teachers_weights(dueling):
     for network in (model.q_net, model.q_net_target):
         th.testing.assert_close(network(batch), teacher.q_net(batch), rtol=0, atol=1e-3)
     assert "took over weights from DQN" in str(model.pool_summary())
+
+
+def test_a_target_network_that_drifts_by_rounding_does_not_stop_a_warm_start():
+    """The Atari preset's trails the online network from the first step."""
+    settings = IDLE | {"tau": 0.04, "target_update_interval": 1}
+    model = PoolDQN("MlpPolicy", Echo(length=20), source_models=expert(Echo()), **settings).learn(1000)
+    assert model.pool_summary().borrowed_from == "DQN"
 
 
 def test_a_teacher_of_another_width_lends_its_convolutions():

@@ -98,7 +98,7 @@ HELD_OUT = {
 ATARI = {  # held out too
     "Freeway, heavy traffic": other_mode("Freeway", 15, mode=3),
     "Breakout, a small paddle": other_mode("Breakout", 30, difficulty=1),
-    "SpaceInvaders, wild bombs": other_mode("SpaceInvaders", 350, mode=7),
+    "SpaceInvaders, moving shields": other_mode("SpaceInvaders", 350, mode=1),
 }
 GROUPS = {"tuned-on": TUNED_ON, "held-out": HELD_OUT, "atari": ATARI}
 SITUATIONS = TUNED_ON | HELD_OUT | ATARI

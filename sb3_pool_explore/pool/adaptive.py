@@ -11,8 +11,10 @@ from sb3_pool_explore.pool.strategy import Strategy
 from sb3_pool_explore.pool.thesis import ucb1
 
 _TRIAL_SHARE = 0.08  # of the steps, which is the most that a useless pool should cost
-_FIRST_LOOK = 2000  # steps for the sources' first turns, or a third of the opening if that is more
+_FIRST_LOOK = 2000  # steps for the sources' first trials, or a third of the opening if that is more
 _PATIENCE = 2 * SEGMENT_STEPS  # a source's steps before it can be dismissed, which double each time
+_HOPEFUL_GAP = 0.5  # of the returns' noise. A trial goes on while the source is this far ahead
+_TRIAL_TURNS = 5  # and for no longer, since the doubt that is left is about the learner
 _FAVOUR = 0.7  # of the pool's turns for the apprentice, and of the rest for the explorer
 _FAINTEST_LESSON = 0.01
 
@@ -42,9 +44,9 @@ class AdaptiveStrategy(Strategy):
         self.lend = self.lend and self.imitation > 0
 
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
-        if untried := _untried(board):
+        if on_trial := _on_trial(board):
             board.notes["credit"] = 0.0
-            return untried
+            return on_trial
         standings = Standings(board)
         if board.own_steps < board.opening and standings.is_fine_tuning() and generator.random() < _FAVOUR:
             board.notes["credit"] = 0.0
@@ -61,13 +63,14 @@ class AdaptiveStrategy(Strategy):
         """Long episodes on many envs would keep newcomers waiting for tens of thousands of steps."""
         if board.learner.episodes or board.pool_playing + 1 >= board.learner.playing:
             return None
-        return board.apprentice if board.apprentice and not board.apprentice.turns else _untried(board)
+        return board.apprentice if board.apprentice and not board.apprentice.turns else _on_trial(board)
 
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
         if source.name == board.teacher or source.steps < _PATIENCE * (2 ** (source.dismissals + 1) - 1):
             return False
         standings = Standings(board)
-        return not any(standings.gap(source, board.learner, by_segment).size > 0.5 for by_segment in (False, True))
+        gaps = (standings.gap(source, board.learner, by_segment) for by_segment in (False, True))
+        return not any(gap.size > _HOPEFUL_GAP for gap in gaps)
 
     def review(self, board: Scoreboard) -> None:
         standings = Standings(board)
@@ -123,14 +126,22 @@ def _has_room(board: Scoreboard) -> bool:
     return room >= 1 or (room > 0 and board.notes.get("credit", 0.0) >= 0)
 
 
-def _untried(board: Scoreboard) -> Player | None:
-    """A source that is due its first turn, model-free ones first. The learner sets the mark before them."""
+def _on_trial(board: Scoreboard) -> Player | None:
+    """A source that is due its first turn, model-free ones first, or else one whose lead is not yet sure.
+
+    The learner sets the mark before them.
+    """
     if board.pool_steps > max(_FIRST_LOOK, board.opening / 3) or not board.learner.turns:
         return None
     if board.pool_playing > board.learner.playing:
         return None
-    waiting = [source for source in board.sources if not source.turns]
-    return min(waiting, key=lambda source: source.teaches, default=None)
+    if waiting := [source for source in board.sources if not source.turns]:
+        return min(waiting, key=lambda source: source.teaches)
+    standings = Standings(board)
+    new = [source for source in board.sources if source.turns < _TRIAL_TURNS]
+    gaps = {one: standings.gap(one, board.learner).size / (1 + one.playing) for one in new}
+    unsure = [one for one, gap in gaps.items() if gap > _HOPEFUL_GAP and not standings.leader([one])]
+    return max(unsure, key=gaps.__getitem__, default=None)
 
 
 def _most_hopeful(board: Scoreboard, standings: Standings) -> Player:

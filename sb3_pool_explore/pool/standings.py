@@ -1,6 +1,7 @@
 """Who is ahead of whom, and how surely."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import NamedTuple
@@ -32,6 +33,10 @@ class _Sample(NamedTuple):
 def _summed(returns: tuple[float, ...]) -> _Sample:
     mean = fmean(returns) if returns else math.nan
     return _Sample(len(returns), mean, sum((one - mean) ** 2 for one in returns))
+
+
+def _but_best(returns: list[float]) -> list[float]:
+    return sorted(returns)[:-1]
 
 
 class _Scale:
@@ -72,12 +77,21 @@ class Standings:
 
     def leader(self, players: list[Player]) -> Player | None:
         """Which of these is most surely ahead of the learner, if any."""
-        leads = {one: lead for one in players if (lead := self.gap(one, self._board.learner).least) > 0}
+        leads = {one: lead for one in players if (lead := self._lead(one)) > 0}
         return max(leads, key=leads.__getitem__, default=None)
+
+    def _lead(self, player: Player) -> float:
+        """Without its best return, since among many players one is always lucky."""
+        learner = self._board.learner
+        if not self.gap(player, learner).least > 0:
+            return 0.0
+        return self.gap(replace(player, recent=_but_best(player.recent), laps=_but_best(player.laps)), learner).least
 
     def explorer(self) -> Player | None:
         """Who has lately had a return well above any of the learner's or a model's, whatever its mean."""
         board = self._board
+        if board.learner.episodes < board.learner.playing:  # on many envs, the first to end are the shortest
+            return None
         known = [board.learner, *(source for source in board.sources if source.teaches)]
         record = max((one for player in known for one in player.recent), default=math.inf) + self._episodes.noise
         finders = [player for player in board.players if max(player.recent, default=-math.inf) > record]
