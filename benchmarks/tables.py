@@ -11,6 +11,7 @@ from pathlib import Path
 import pools
 import reach
 import speed
+import starters
 from figures import markdown, mean_over_training, read_figures
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -52,6 +53,7 @@ TABLES = {
     "hour": lambda: reach.hour_table(reach.stored_runs({})),
     "speed without bf16": lambda: speed.table(read_figures("speed_without_bf16")),
     "whole runs": whole_runs,
+    "starters": starters.table,
     "examples": examples,
     "pools, held out": lambda: pools.table(pools.GROUPS["held-out"]),
     "pools, tuned on": lambda: pools.table(pools.GROUPS["tuned-on"]),

@@ -1,17 +1,15 @@
-# Trains the starter pool. benchmarks/pack_starter.py then puts its models in the package.
+# Trains the starter pool. benchmarks/starters.py then puts its models in the package, and scores them.
 title: The starter pool
 seeds: 1
 evaluations: 1
-eval_episodes: 5
+eval_episodes: 1
 
 settings:
-  preset: nature
-  cooling_steps: null
-  n_timesteps: 120_000
+  n_timesteps: 1_000_000
 
 tasks:
-  [DemonAttack, SpaceInvaders, Carnival, AirRaid, Amidar, ChopperCommand, Alien, BankHeist, BattleZone, Centipede,
-   Solaris, StarGunner, Venture]
+  [AirRaid, Alien, Amidar, BankHeist, BattleZone, Carnival, Centipede, ChopperCommand, DemonAttack, Solaris, SpaceInvaders,
+   StarGunner, Venture]
 
 methods:
-  starter: {algo: double_dqn}
+  starter:

@@ -16,7 +16,7 @@ from sb3_pool_explore.settings.reading import assigned
 from sb3_pool_explore.sources.archive import read_archive
 
 DEFAULT_SECONDS = 240  # of training; start-up and the final games fit in the rest of five minutes
-_COMPARED_SHARE = 0.4  # of that time, for each of two runs
+_COMPARED_SHARE = 1 / 3  # of that time, for each of two runs
 FINAL_GAMES = 10
 WITHOUT_POOL = "without_pool"  # in a run's folder, that of the run it is compared with
 SAVED_TASK = "command_task"  # the attribute in which a model keeps its env's id and settings
