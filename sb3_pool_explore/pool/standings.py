@@ -81,7 +81,7 @@ class Standings:
         return max(leads, key=leads.__getitem__, default=None)
 
     def _lead(self, player: Player) -> float:
-        """Without its best return, since among many players one is always lucky."""
+        """It must hold too over all its recent returns but the best, since among many players one is always lucky."""
         learner = self._board.learner
         if not self.gap(player, learner).least > 0:
             return 0.0
