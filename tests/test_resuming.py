@@ -48,7 +48,8 @@ class Flicker(Echo):
         return self.picture(), {}
 
     def step(self, action):
-        return self.picture(), float(action), self.np_random.random() < 0.1, False, {}
+        is_over = self.np_random.random() < 0.1
+        return self.picture(), float(is_over and action == 2), is_over, False, {}
 
 
 def as_dict(env):

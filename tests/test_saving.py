@@ -85,7 +85,7 @@ def test_resume_goes_on_with_other_envs(strategy, cartpole_zip):
 
 
 def test_imitation_goes_on_after_a_resume():
-    model = PoolDQN("MlpPolicy", Echo(), source_models=[always(2)], **SMALL).learn(200)
+    model = PoolDQN("MlpPolicy", Echo(), source_models=[always(2)], exploration_steps=5000, **SMALL).learn(200)
     model.save("model")
     loaded = PoolDQN.load("model", Echo(), source_models=[always(2)]).learn(20, reset_num_timesteps=False)
     assert loaded.pool_summary().helpers[0].taught_steps == model.pool_summary().helpers[0].taught_steps + 20
