@@ -60,5 +60,7 @@ assert source.predict([0.0, 0.0])[0] in (0, 1)  # half an observation: the side 
 with pytest.raises(ValueError, match="hf://lab/other.*Check the name"):
     load_source("hf://lab/other")
 """
-    settings = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
-    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
+    # The machine's own Hub settings, such as a token or a time-out, are not for the stand-in.
+    others = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    settings = {"HF_ENDPOINT": hub, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    subprocess.run([sys.executable, "-c", script], env=others | settings, check=True)
