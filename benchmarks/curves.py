@@ -30,7 +30,7 @@ def row_of(run, folder):
 
 def keep(run, name, study_folder):
     def kept():
-        return read_figures(name + "_gpu" * HAS_GPU)
+        return read_figures(name, HAS_GPU)
 
     if not any(key_of(run).items() <= row.items() for row in kept()):
         Run(run).execute(study_folder / run.folder)

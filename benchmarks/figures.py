@@ -34,17 +34,22 @@ def machine():
     }
 
 
+def _file(name, on_gpu):
+    """A GPU's figures get a file of their own."""
+    return FOLDER / f"{name}{'_gpu' * on_gpu}.json"
+
+
 def write_figures(name, rows, on_gpu=HAS_GPU):
-    """A row per line. A GPU's figures get a file of their own."""
-    file = FOLDER / f"{name}{'_gpu' * on_gpu}.json"
+    """A row per line."""
+    file = _file(name, on_gpu)
     lines = ",\n  ".join(map(json.dumps, rows))
     with atomic_write(file) as stream:
         stream.write(f'{{"machine": {json.dumps(machine())},\n "rows": [\n  {lines}\n]}}\n'.encode())
     print(f"Wrote {file}")
 
 
-def read_figures(name):
-    file = FOLDER / f"{name}.json"
+def read_figures(name, on_gpu=False):
+    file = _file(name, on_gpu)
     return json.loads(file.read_text())["rows"] if file.exists() else []
 
 

@@ -17,7 +17,7 @@ from figures import markdown, read_figures, with_interval, write_figures
 
 from sb3_pool_explore.sources.archive import read_archive
 from sb3_pool_explore.sources.finding import STARTER_FOLDER, starter_games
-from sb3_pool_explore.study.audition import CONTROLS, audition
+from sb3_pool_explore.study.audition import CONTROLS, audition, beats_random
 from sb3_pool_explore.study.statistics import Estimate
 
 KEPT = ("policy_class", "policy_kwargs", "observation_space", "action_space", "action_meanings", "frame_stack")
@@ -49,9 +49,9 @@ def score(game, steps):
 def table():
     rows = []
     for row in (row for game in starter_games() for row in read_figures(f"starters/{game}")):
-        own, *controls = scores = [Estimate(*row[name]) for name in ("starter", *CONTROLS)]
-        beats = all(own.low > control.high for control in controls)
-        rows.append([row["game"], f"{row['steps']:,}", *map(with_interval, scores), "Yes" if beats else "**No**"])
+        scores = {name: Estimate(*row[name]) for name in ("starter", *CONTROLS)}
+        verdict = "Yes" if beats_random(scores["starter"], scores) else "**No**"
+        rows.append([row["game"], f"{row['steps']:,}", *map(with_interval, scores.values()), verdict])
     return markdown(["Game", "Steps", "Score", "Uniform random", "Held random", "Beats both"], rows)
 
 

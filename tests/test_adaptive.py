@@ -79,6 +79,12 @@ def test_one_lucky_episode_earns_another_turn_at_once_and_only_a_second_makes_a_
     assert [helper.name for helper in model.pool_summary().helpers] == ["always_7"] * (windfalls - 1)
 
 
+def test_an_apprentice_leads_by_its_latest_returns():
+    apprentice = Player("apprentice", episodes=20, recent=[0.0] * 15 + [10.0, 11.0] * 2 + [10.0])
+    board = Scoreboard(Player("learner", episodes=6, recent=[5.0, 6.0] * 3), [], apprentice=apprentice)
+    assert Standings(board).leader([apprentice]) is apprentice
+
+
 def test_a_lead_that_stays_unsure_does_not_keep_the_learner_waiting():
     steady = Player("steady", teaches=True, episodes=2, recent=[0.6] * 2)
     board = Scoreboard(Player("learner", episodes=4, recent=[0.0, 0.0, 0.0, 1.0]), [steady], notes={"credit": -1})

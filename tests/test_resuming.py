@@ -49,7 +49,7 @@ class Flicker(Echo):
 
     def step(self, action):
         is_over = self.np_random.random() < 0.1
-        return self.picture(), float(is_over and action == 2), is_over, False, {}
+        return self.picture(), float(action == 2) * (1 if is_over else 0.01), is_over, False, {}
 
 
 def as_dict(env):

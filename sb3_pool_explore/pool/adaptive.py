@@ -44,10 +44,10 @@ class AdaptiveStrategy(Strategy):
         self.lend = self.lend and self.imitation > 0
 
     def choose(self, board: Scoreboard, generator: np.random.Generator) -> Player:
-        if on_trial := _on_trial(board):
+        standings = Standings(board)
+        if on_trial := _on_trial(board, standings):
             board.notes["credit"] = 0.0
             return on_trial
-        standings = Standings(board)
         if board.own_steps < board.opening and standings.is_fine_tuning() and generator.random() < _FAVOUR:
             board.notes["credit"] = 0.0
             return board.student
@@ -63,7 +63,9 @@ class AdaptiveStrategy(Strategy):
         """Long episodes on many envs would keep newcomers waiting for tens of thousands of steps."""
         if board.learner.episodes or board.pool_playing + 1 >= board.learner.playing:
             return None
-        return board.apprentice if board.apprentice and not board.apprentice.turns else _on_trial(board)
+        if board.apprentice and not board.apprentice.turns:
+            return board.apprentice
+        return _on_trial(board, Standings(board))
 
     def dismisses(self, board: Scoreboard, source: Player) -> bool:
         if source.name == board.teacher or source.steps < _PATIENCE * (2 ** (source.dismissals + 1) - 1):
@@ -126,7 +128,7 @@ def _has_room(board: Scoreboard) -> bool:
     return room >= 1 or (room > 0 and board.notes.get("credit", 0.0) >= 0)
 
 
-def _on_trial(board: Scoreboard) -> Player | None:
+def _on_trial(board: Scoreboard, standings: Standings) -> Player | None:
     """A source that is due its first turn, model-free ones first, or else one whose lead is not yet sure.
 
     The learner sets the mark before them.
@@ -137,7 +139,6 @@ def _on_trial(board: Scoreboard) -> Player | None:
         return None
     if waiting := [source for source in board.sources if not source.turns]:
         return min(waiting, key=lambda source: source.teaches)
-    standings = Standings(board)
     new = [source for source in board.sources if source.turns < _TRIAL_TURNS]
     gaps = {one: standings.gap(one, board.learner).size / (1 + one.playing) for one in new}
     unsure = [one for one, gap in gaps.items() if gap > _HOPEFUL_GAP and not standings.leader([one])]

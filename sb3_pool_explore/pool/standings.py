@@ -1,7 +1,6 @@
 """Who is ahead of whom, and how surely."""
 
 import math
-from dataclasses import replace
 from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import NamedTuple
@@ -35,10 +34,6 @@ def _summed(returns: tuple[float, ...]) -> _Sample:
     return _Sample(len(returns), mean, sum((one - mean) ** 2 for one in returns))
 
 
-def _but_best(returns: list[float]) -> list[float]:
-    return sorted(returns)[:-1]
-
-
 class _Scale:
     """The players' returns of one kind, and their common noise."""
 
@@ -46,9 +41,10 @@ class _Scale:
         self._board, self._kind = board, kind
         self._latest = max(_LATEST, board.learner.playing + board.pool_playing)
 
-    def sample(self, player: Player) -> _Sample:
+    def sample(self, player: Player, but_best: bool = False) -> _Sample:
         is_learning = player is self._board.learner or player is self._board.apprentice
-        return _summed(tuple(getattr(player, self._kind)[-self._latest * is_learning :]))
+        returns = getattr(player, self._kind)[-self._latest * is_learning :]
+        return _summed(tuple(sorted(returns)[:-1] if but_best else returns))
 
     @cached_property
     def noise(self) -> float:
@@ -63,9 +59,11 @@ class Standings:
     def __init__(self, board: Scoreboard) -> None:
         self._board, self._episodes, self._segments = board, _Scale(board, "recent"), _Scale(board, "laps")
 
-    def gap(self, player: Player, other: Player, by_segment: bool = False) -> Gap:
-        scale = self._episodes if player.recent and other.recent and not by_segment else self._segments
-        one, two = scale.sample(player), scale.sample(other)
+    def gap(self, player: Player, other: Player, by_segment: bool = False, but_best: bool = False) -> Gap:
+        """With ``but_best``, the first player's best return is left out."""
+        by_episode = len(player.recent) > but_best and other.recent and not by_segment
+        scale = self._episodes if by_episode else self._segments
+        one, two = scale.sample(player, but_best), scale.sample(other)
         if not (one.length and two.length):
             return Gap(math.nan, math.nan)
         return Gap((one.mean - two.mean) / scale.noise, math.sqrt(1 / one.length + 1 / two.length))
@@ -81,11 +79,9 @@ class Standings:
         return max(leads, key=leads.__getitem__, default=None)
 
     def _lead(self, player: Player) -> float:
-        """It must hold too over all its recent returns but the best, since among many players one is always lucky."""
+        """It must hold without its best return too, since among many players one is always lucky."""
         learner = self._board.learner
-        if not self.gap(player, learner).least > 0:
-            return 0.0
-        return self.gap(replace(player, recent=_but_best(player.recent), laps=_but_best(player.laps)), learner).least
+        return self.gap(player, learner, but_best=True).least if self.gap(player, learner).least > 0 else 0.0
 
     def explorer(self) -> Player | None:
         """Who has lately had a return well above any of the learner's or a model's, whatever its mean."""

@@ -10,7 +10,7 @@ from sb3_pool_explore.runs.spec import resolved
 from sb3_pool_explore.sources import load_pool
 from sb3_pool_explore.study.analysis import Row
 from sb3_pool_explore.study.pictures import heat_map
-from sb3_pool_explore.study.statistics import mean_interval
+from sb3_pool_explore.study.statistics import Estimate, mean_interval
 from sb3_pool_explore.study.tables import cell_text, write_csv
 
 CONTROLS = ("uniform", "held")
@@ -25,12 +25,16 @@ def audition(games: list[str], source_models: list[str], episodes: int, seed: in
     rows = []
     for game, evaluator in evaluators.items():
         scores = {source.name: mean_interval(evaluator(source)) for source in pools[game]}
-        best_control = max(scores[name].high for name in CONTROLS)
         for name, score in sorted(scores.items(), key=lambda item: -item[1].value):
-            beats = "" if name in CONTROLS else "yes" if score.low > best_control else "not clearly"
+            beats = "" if name in CONTROLS else "yes" if beats_random(score, scores) else "not clearly"
             rows.append({"game": game, "source": name, "score": score, "beats random": beats})
         evaluator.env.close()
     return rows
+
+
+def beats_random(score: Estimate, scores: dict[str, Estimate]) -> bool:
+    """Whether its interval lies above those of the controls in ``scores``."""
+    return all(score.low > scores[name].high for name in CONTROLS)
 
 
 def write_audition(rows: list[Row], folder: Path) -> None:
