@@ -5,8 +5,8 @@
 A game's landmark is the best score of the three after a million steps. A learner reaches it in the middle of the first
 100,000 steps whose training games average it. The peers' steps are read from their published curves, and their speed is
 measured just before each of our runs, on the same core. A run ends at the landmark, or once it can no longer be twice
-as soon as the best peer; with --minutes it takes that long. Finished runs are kept and stopped ones go on, so give a
-second core other games. Then it prints the table of all runs. tables.py draws them.
+as soon as the best peer; with --minutes it takes that long, and ends with the preset's cooldown. Finished runs are kept
+and stopped ones go on, so give a second core other games. Then it prints the table of all runs. tables.py draws them.
 """
 
 import argparse
@@ -41,6 +41,10 @@ class Curve(BaseCallback):
         super().__init__()
         self.game, self.limit, self.speeds = game, minutes, speeds
         self.points, self.scores, self.middle, self.started = [], [], 0.0, time.process_time()
+
+    def _on_rollout_start(self):
+        if self.limit:  # so that the run ends with the preset's cooldown
+            self.model.progress = (time.process_time() - self.started) / 60 / self.limit
 
     def _on_step(self):
         self.scores.extend(info["episode"]["r"] for info in self.locals["infos"] if "episode" in info)
@@ -79,7 +83,7 @@ def run(game, seed, variant, minutes, checkpoints):
     folder = checkpoints / f"{name}_on_cpu_{machine()['cpu_family']}"  # one run's minutes are of one kind of core
     curve = Curve(game, minutes, None if (folder / STATE_FILE).exists() else peer_speeds(game))
     model = make_model(game, seed, variant).learn(MOST_STEPS, [curve, ResumeCallback(folder, 300, {"curve": curve})])
-    row = {"game": game, "seed": seed, "variant": variant, "steps": model.num_timesteps}
+    row = {"game": game, "seed": seed, "variant": variant, "steps": model.num_timesteps, "cooldown": bool(minutes)}
     row |= {"peer_steps_per_second": curve.speeds, "minutes_and_scores": curve.points}
     write_figures(name, [row], on_gpu=False)
     shutil.rmtree(folder)
@@ -118,8 +122,8 @@ def hour_table(games):
         for one in (one for one in runs if one["minutes_and_scores"][-1][0] >= 60):
             scores = [score for minutes, score in one["minutes_and_scores"] if minutes <= 60]
             figures = one["seed"], len(scores) * WINDOW, scores[-1], dict(published(game)["dqn"])[5_000_000]
-            rows.append([game, *(f"{figure:,.0f}" for figure in figures)])
-    return markdown(["Game", "Seed", "Our steps in an hour", "Our score", "DQN's at five million steps"], rows)
+            rows.append([game, "Yes" if one.get("cooldown") else "No", *(f"{figure:,.0f}" for figure in figures)])
+    return markdown(["Game", "Cooldown", "Seed", "Our steps", "Our score", "DQN's at five million steps"], rows)
 
 
 def _times(ratio):

@@ -17,6 +17,7 @@ atari:
   orthogonal_steps: true
   learning_rate: 1.5e-3
   cooling_steps: 50_000
+  cooldown_fraction: 0.25
   target_update_interval: 64
   tau: 0.04
   held_exploration: true

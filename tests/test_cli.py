@@ -52,6 +52,15 @@ def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch)
     assert 0 < PoolDQN.load(first).num_timesteps == PoolDQN.load(first.replace("_1", "_2")).num_timesteps - 16 < 50_000
 
 
+def test_a_run_that_ends_by_the_clock_has_its_cooldown(monkeypatch):
+    """The clock is a second for each step, so time is up long before the preset's 50,000."""
+    monkeypatch.setattr(recorder.Recorder, "seconds", property(lambda self: self.model.num_timesteps + 1e-9))
+    monkeypatch.setattr(options, "DEFAULT_SECONDS", 800)
+    assert main(["train", "CartPole-v1", "--set", "cooldown_fraction=0.5"]) == 0
+    rate = model_in("runs/CartPole-v1_1").policy.optimizer.param_groups[0]["lr"]
+    assert rate == pytest.approx(1e-3 * 32 / 400)  # the last whole rollout began 32 steps before the end
+
+
 @pytest.mark.parametrize("most_share", [0, 100])
 def test_default_evaluations_wait_for_the_first_update_and_are_broken_off_if_too_long(most_share, monkeypatch):
     monkeypatch.setattr(recorder, "_MOST_SHARE", most_share)

@@ -210,6 +210,7 @@ def test_orthogonal_steps_change_learning_but_move_nothing_at_a_rate_of_zero():
         ("CnnPolicy", {"policy_kwargs": {"n_bins": 1}}, "n_bins must"),
         (type("Own", (CnnPolicy,), {}), {"policy_kwargs": {"n_bins": 51}}, "Own takes no n_bins"),
         ("CnnPolicy", {"advantage_learning": 1}, "below 1"),
+        ("CnnPolicy", {"cooldown_fraction": 25}, "cooldown_fraction must be from 0 to 1"),
     ],
 )
 def test_bad_settings_are_named(policy, settings, words):

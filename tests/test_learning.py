@@ -153,6 +153,20 @@ def test_cooling_halves_the_rate_at_its_step_and_goes_on_after_a_resume():
     assert model.policy.optimizer.param_groups[0]["lr"] == pytest.approx(0.0025)
 
 
+@pytest.mark.cpu_only  # a GPU updates a rollout later
+def test_the_rate_falls_towards_zero_at_the_end_of_each_learn():
+    settings = SMALL | {"learning_rate": 0.01, "learning_starts": 0, "train_freq": 1, "cooldown_fraction": 0.25}
+    model = DoubleDQN("MlpPolicy", Echo(), **settings)
+    for _ in range(2):
+        watch = Watch(lambda callback: callback.model.policy.optimizer.param_groups[0]["lr"])
+        model.learn(40, watch, reset_num_timesteps=False)
+        assert watch.seen[1:] == pytest.approx([0.01] * 31 + [0.001 * left for left in range(9, 1, -1)])
+    for go_on in (lambda: model.train(1), lambda: model.learn(1, reset_num_timesteps=False)):
+        model.learn(40)
+        go_on()
+        assert model.policy.optimizer.param_groups[0]["lr"] == 0.01
+
+
 @pytest.mark.parametrize("n_envs", [1, 3, 8])
 def test_steps_per_update_holds_at_any_number_of_envs(n_envs):
     model = DoubleDQN("MlpPolicy", make_vec_env(Echo, n_envs), steps_per_update=4, **SMALL | {"learning_starts": 0})

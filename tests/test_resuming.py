@@ -67,6 +67,7 @@ def in_subprocesses():
 
 MODELS = {
     "dueling": lambda: taught(dueling=True, cooling_steps=100, learning_rate=lambda left: 1e-3 * left),
+    "cooldown": lambda: taught(cooldown_fraction=0.9, overlap=True),
     "held": lambda: taught(held_exploration=True, exploration_final_eps=0.5),
     "quantiles": lambda: taught(PoolQRDQN, strategy="thesis", policy_kwargs={"n_quantiles": 3}),
     "pictures": lambda: PoolDQN(

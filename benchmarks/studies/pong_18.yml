@@ -6,6 +6,7 @@ evaluations: 6
 eval_episodes: 3
 
 settings:
+  preset: nature
   cooling_steps: null
   n_timesteps: 300_000
   learning_rate: lin_4e-4

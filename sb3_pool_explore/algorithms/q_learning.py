@@ -41,7 +41,7 @@ from sb3_pool_explore.learning.replay import (
     make_room,
 )
 from sb3_pool_explore.learning.sampling import forbidden_in
-from sb3_pool_explore.learning.schedules import cooled, epsilon_schedule
+from sb3_pool_explore.learning.schedules import cooldown, cooled, epsilon_schedule
 from sb3_pool_explore.networks.compact import CompactCNN
 from sb3_pool_explore.networks.forward import compute_dtype, networks_of, predicted_values
 from sb3_pool_explore.networks.weights import start_centered
@@ -52,7 +52,7 @@ from sb3_pool_explore.system.files import File, write_whole
 
 FORMAT_VERSION = 1
 
-_WHILE_LEARNING = ("cleanup", "_threads", "_overlapped")
+_WHILE_LEARNING = ("cleanup", "progress", "_first_step", "_threads", "_overlapped")
 
 
 class FastQLearning(OffPolicyAlgorithm):
@@ -64,6 +64,8 @@ class FastQLearning(OffPolicyAlgorithm):
         ``learn``; a resumed run never stretches it.
     :param cooling_steps: The step at which the learning rate has fallen to half, along an inverse square root. Unlike
         SB3's schedules it does not depend on the length of the run.
+    :param cooldown_fraction: The share of each ``learn``, at its end, over which the learning rate also falls in a line
+        to zero. The weights then settle, and the model that is left plays better.
     :param precision: ``"auto"``, ``"bf16"`` or ``"fp32"``, for the convolutions of a standard network.
     :param centered_weights: Whether each filter of the features extractor sums to zero, from the start and after
         every update. Learning from pixels then starts much sooner. Frozen and pretrained layers start as they are.
@@ -81,6 +83,8 @@ class FastQLearning(OffPolicyAlgorithm):
 
     learner: Learner
     cleanup: ExitStack  # closes when `learn` ends, in whatever way
+    progress = 0.0  # of this `learn`. A callback that ends a run by the clock sets it in `_on_rollout_start`
+    _first_step = 0  # of this `learn`
     _threads: ThreadShare | None = None
     _overlapped: Overlapped | None = None
     _double: bool
@@ -101,6 +105,7 @@ class FastQLearning(OffPolicyAlgorithm):
         steps_per_update: int | None,
         exploration_steps: int | None,
         cooling_steps: int | None,
+        cooldown_fraction: float,
         precision: str,
         centered_weights: bool,
         orthogonal_steps: bool,
@@ -114,6 +119,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self.cooling_steps, self.precision, self.centered_weights = cooling_steps, precision, centered_weights
         self.orthogonal_steps, self.advantage_learning, self.overlap = orthogonal_steps, advantage_learning, overlap
         self.held_exploration, self._holds = held_exploration, no_holds(0)
+        self.cooldown_fraction = cooldown_fraction
         is_new, sb3_arguments["_init_setup_model"] = sb3_arguments["_init_setup_model"], False
         self.pool_explore_format = FORMAT_VERSION if is_new else None  # a plain SB3 file leaves it at None
         # These are saved, so that the model needs no side files when it becomes a source.
@@ -155,6 +161,8 @@ class FastQLearning(OffPolicyAlgorithm):
                 raise InputError(f"{name} must be at least 1, or None, not {steps}.")
         if not 0 <= self.advantage_learning < 1:
             raise InputError(f"advantage_learning must be from 0 to below 1, not {self.advantage_learning}.")
+        if not 0 <= self.cooldown_fraction <= 1:
+            raise InputError(f"cooldown_fraction must be from 0 to 1, not {self.cooldown_fraction}.")
         self._describe_env()
         self._setup_replay()
         # SB3 writes its own choice into these, where after a load it would pass for the user's.
@@ -232,7 +240,7 @@ class FastQLearning(OffPolicyAlgorithm):
         arguments |= {"reset_num_timesteps": reset_num_timesteps, "progress_bar": progress_bar}
         self._threads = ThreadShare(0.5 if self.overlap else 1)
         with ExitStack() as self.cleanup, closing(self._threads), watching_workers(self.env):
-            self.cleanup.callback(setattr, self, "_overlapped", None)
+            self.cleanup.callback(vars(self).update, _overlapped=None, progress=0.0)
             return super().learn(total_timesteps, callback, **arguments)
 
     def _setup_learn(
@@ -264,6 +272,7 @@ class FastQLearning(OffPolicyAlgorithm):
         self._first_run_steps = self._first_run_steps or self._total_timesteps
         end, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         self._schedule_exploration(end)
+        self._first_step = end - total_timesteps  # a checkpoint may have moved num_timesteps on
         return end, callback
 
     def _schedule_exploration(self, end: int) -> None:
@@ -291,6 +300,7 @@ class FastQLearning(OffPolicyAlgorithm):
     def collect_rollouts(self, env: VecEnv, *args: Any, **kwargs: Any) -> RolloutReturn:
         if self._threads:
             self._threads.adjust()
+        self.progress = (self.num_timesteps - self._first_step) / max(self._total_timesteps - self._first_step, 1)
         if self.learner.owed_updates:
             if self._overlapped is None or self._overlapped.venv is not env:
                 self._overlapped = Overlapped(env, lambda: self._make_owed_updates(self.batch_size))
@@ -348,6 +358,7 @@ class FastQLearning(OffPolicyAlgorithm):
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         rate = cooled(self.lr_schedule(self._current_progress_remaining), self.num_timesteps, self.cooling_steps)
+        rate *= cooldown(self.progress, self.cooldown_fraction)
         self.logger.record("train/learning_rate", rate)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             update_learning_rate(optimizer, rate)

@@ -1,4 +1,4 @@
-"""Epsilon and the learning rate by the step count, whatever the length of the run."""
+"""Epsilon and the learning rate in the course of a run."""
 
 import math
 
@@ -13,3 +13,8 @@ def epsilon_schedule(initial: float, final: float, steps: int, run_end: int) -> 
 def cooled(rate: float, step: int, cooling_steps: int | None) -> float:
     """The rate along an inverse square root that halves it at ``cooling_steps``."""
     return rate / math.sqrt(1 + 3 * step / cooling_steps) if cooling_steps else rate
+
+
+def cooldown(progress: float, fraction: float) -> float:
+    """The share of the rate that is left: all of it until the run's last ``fraction``, and none at its end."""
+    return min(max(1 - progress, 0) / fraction, 1) if fraction else 1

@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_pool_explore.algorithms.pooled import Pooled
+from sb3_pool_explore.algorithms.q_learning import FastQLearning
 from sb3_pool_explore.runs.evaluation import Evaluator, Interrupted
 from sb3_pool_explore.runs.snapshot import generators_kept
 from sb3_pool_explore.runs.spec import RunSpec
@@ -57,6 +58,8 @@ class Recorder(BaseCallback):
         self._points_passed = int(self.progress * TRACE_POINTS) if self._spec.evaluations == 0 else len(self.trace)
 
     def _on_rollout_start(self) -> None:
+        if isinstance(self.model, FastQLearning):
+            self.model.progress = self.progress
         if (loss := self.logger.name_to_value.pop("train/loss", None)) is not None:
             self.latest_loss = float(loss)
             self._losses.append(self.latest_loss)
