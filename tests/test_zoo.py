@@ -189,3 +189,9 @@ def test_large_batch_is_the_atari_preset_four_times_as_wide():
     wide = {"batch_size": 256, "steps_per_update": 64, "learning_starts": 8000, "exploration_steps": 60_000}
     wide |= {"cooling_steps": 200_000, "target_update_interval": 256}
     assert preset("large_batch") == preset("atari") | wide
+
+
+def test_the_quantile_atari_preset_differs_only_in_its_head():
+    plain, quantile = preset("atari"), preset("pool_qrdqn")
+    del plain["dueling"], plain["policy_kwargs"]["n_bins"], quantile["policy_kwargs"]["n_quantiles"]
+    assert plain == quantile
