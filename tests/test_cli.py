@@ -52,6 +52,13 @@ def test_the_default_run_ends_on_time_and_resumes_into_a_new_folder(monkeypatch)
     assert 0 < PoolDQN.load(first).num_timesteps == PoolDQN.load(first.replace("_1", "_2")).num_timesteps - 16 < 50_000
 
 
+def test_a_rate_that_was_a_function_goes_on_without_its_cooling():
+    cooling = {"learning_rate": lambda _: 0.003, "cooling_steps": 10, "cooldown_fraction": 0.5}
+    PoolDQN("MlpPolicy", "CartPole-v1", **SMALL | cooling).learn(100).save("cooled")
+    assert main(["train", "CartPole-v1", "--resume", "cooled.zip", "--steps", "8"]) == 0
+    assert model_in("runs/CartPole-v1_1").learning_rate == 0.003
+
+
 def test_a_run_that_ends_by_the_clock_has_its_cooldown(monkeypatch):
     """The clock is a second for each step, so time is up long before the preset's 50,000."""
     monkeypatch.setattr(recorder.Recorder, "seconds", property(lambda self: self.model.num_timesteps + 1e-9))

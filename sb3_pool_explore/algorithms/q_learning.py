@@ -357,7 +357,9 @@ class FastQLearning(OffPolicyAlgorithm):
         learner.train(self.replay_buffer, self._vec_normalize_env, batch_size, self.gamma, count, **options)
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        rate = cooled(self.lr_schedule(self._current_progress_remaining), self.num_timesteps, self.cooling_steps)
+        # It is saved for the command, which runs no pickled schedule.
+        self.uncooled_rate = float(self.lr_schedule(self._current_progress_remaining))
+        rate = cooled(self.uncooled_rate, self.num_timesteps, self.cooling_steps)
         rate *= cooldown(self.progress, self.cooldown_fraction)
         self.logger.record("train/learning_rate", rate)
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:

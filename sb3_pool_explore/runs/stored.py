@@ -121,10 +121,11 @@ class SavedModel:
         raise InputError(f"its {name} is pickled code, which the command never runs. {_BY_HAND}.")
 
     def _learning_rate(self, schedule: State) -> float | str | None:
-        """SB3's and the zoo's schedules, or else the rate at which the model was left."""
+        """SB3's and the zoo's schedules, or else the schedule's last value."""
         if "initial_value" in schedule or (schedule.get("end"), schedule.get("end_fraction")) == (0, 1):
             return f"lin_{schedule.get('initial_value') or schedule['start']}"
-        return schedule.get("val") or (self.optimizer and self.optimizer["param_groups"][0]["lr"]) or None
+        last = self.data.get("uncooled_rate") or (self.optimizer and self.optimizer["param_groups"][0]["lr"])
+        return schedule.get("val") or last or None
 
     def restore(self, model: BaseAlgorithm) -> None:
         """Give a model that was made from :meth:`settings` the file's weights, counts and records."""
